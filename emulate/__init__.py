@@ -1,0 +1,56 @@
+"""Gaussian-process emulators for simulators with many outputs."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `emulate --help` and worker processes start quickly.
+_MODULES = {
+    "errors": ("DataWarning", "InputError"),
+    "state": ("storable",),
+    "gp.settings": ("GP",),
+    "gp.truncated": ("Linear", "Quadratic", "TruncatedGaussian"),
+    "strategies.contract": ("Moments", "Posterior", "Strategy", "Training"),
+    "strategies.convolution": ("Convolution",),
+    "strategies.dynamic": ("Dynamic",),
+    "strategies.independent": ("Independent",),
+    "strategies.lmc": ("LMC",),
+    "strategies.outputs_as_inputs": ("OutputsAsInputs",),
+    "strategies.pca": ("PCA",),
+    "strategies.separable": ("Separable",),
+    "strategies.stack": ("Stack",),
+    "labels.constraints": ("Bounds", "Monotone", "Sum"),
+    "labels.modelfile": ("load",),
+    "labels.prediction": ("Prediction",),
+    "diagnostics.validation": ("Validation",),
+    "emulator": ("Emulator",),
+    "regressor": ("EmulatorRegressor",),
+    "ensembles.designs": ("design",),
+    "ensembles.ensemble": ("Ensemble",),
+    "ensembles.opening": ("open_ensemble",),
+    "ensembles.program": ("Program",),
+    "ensembles.running": ("run",),
+    "ensembles.tables": ("read_table",),
+    "studies.calibration": ("calibrate",),
+    "studies.comparison": ("compare",),
+    "studies.matching": ("history_match",),
+    "studies.optimization": ("Optimizer", "optimize"),
+    "studies.sensitivity": ("sobol",),
+}
+_SUBPACKAGES = ("simulators", "systems")
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = sorted([*_HOMES, *_SUBPACKAGES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"emulate.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"emulate.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'emulate' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,17 @@
+"""Array types and block-wise iteration."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Seed: TypeAlias = int | np.random.Generator | None
+
+# Two megabytes of float64: a few such temporaries stay in cache.
+BLOCK_VALUES = 2**18
+
+
+def blocks(length: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
+    """Slices that cover `length` rows of `width` values each, about `values` values at a time."""
+    step = max(1, values // max(1, width))
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

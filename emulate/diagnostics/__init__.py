@@ -1,0 +1,1 @@
+"""Scores, verdicts, plots and the HTML report."""

@@ -1,0 +1,1 @@
+"""Designing, running and opening ensembles of simulator runs."""

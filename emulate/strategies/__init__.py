@@ -1,0 +1,1 @@
+"""Ways to emulate many outputs with Gaussian processes, on arrays."""

@@ -1,0 +1,1 @@
+"""Questions that an emulator answers."""
