@@ -16,7 +16,7 @@ CONTINENTS = ((50, 75, 24, 70), (3, 20, 34, 22), (48, 260, 24, 34), (-17, 300, 3
 INDUSTRY = (38, 95, 22, 70)
 
 SOLAR_MEAN = 340.0  # W m-2
-EMISSION_AT_15_C = 241.0  # W m-2
+EMISSION_AT_15_C = 240.0  # W m-2
 SEA_ALBEDO = 0.28
 ITERATIONS = 40
 
@@ -31,7 +31,7 @@ class EnergyBalance(Simulator):
         "co2": (280.0, 840.0),  # ppm
         "feedback": (1.5, 2.4),  # W m-2 K-1 of emission
         "diffusivity": (0.4, 0.8),  # W m-2 K-1
-        "ice_albedo": (0.45, 0.6),
+        "ice_albedo": (0.4, 0.52),
         "land_albedo": (0.24, 0.36),
         "aerosol": (0.0, 12.0),  # W m-2 of cooling at the centre of industry
     }
