@@ -1,0 +1,103 @@
+"""Runs paired with their inputs, and an account of everything that was left out."""
+
+import html
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+RUN = "run"
+RUNS_IN_SUMMARY = 12
+DETAILS_IN_SUMMARY = 3
+
+
+class Problem(NamedTuple):
+    """One thing that is wrong with an ensemble."""
+
+    run: Hashable | None  # the run's id; None if the problem is not one run's
+    kind: str  # a word or two, such as "failed" or "different grid"
+    detail: str
+    left_out: bool = True
+
+
+class Problems(list[Problem]):
+    """A list of problems that prints in full, one a line."""
+
+    def runs(self, kind: str | None = None) -> list[Hashable]:
+        """The ids of the runs with this kind of problem, or with any."""
+        return [problem.run for problem in self if problem.run is not None and kind in (None, problem.kind)]
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each problem."""
+        return pd.DataFrame(self, columns=list(Problem._fields), dtype=object).astype({"left_out": bool})
+
+    def summary(self) -> str:
+        """A few lines for each kind of problem, however many runs have it."""
+        groups: dict[tuple[str, bool], Problems] = {}
+        for problem in self:
+            groups.setdefault((problem.kind, problem.left_out), Problems()).append(problem)
+        lines = []
+        for (kind, left_out), group in groups.items():
+            runs = f": {name_runs(group.runs())}" if group.runs() else ""
+            lines.append(f"{kind} ({len(group)} {'left out' if left_out else 'kept'}){runs}")
+            details = list(dict.fromkeys(problem.detail for problem in group))
+            lines += [f"  {detail}" for detail in details[:DETAILS_IN_SUMMARY]]
+            if len(details) > DETAILS_IN_SUMMARY:
+                lines.append(f"  and {len(details) - DETAILS_IN_SUMMARY} more")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{'' if run is None else f'run {run}: '}{kind}, {'left out' if left_out else 'kept'}: {detail}"
+            for run, kind, detail, left_out in self
+        ]
+        return "\n".join(lines) or "No problems."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    """The usable runs of a simulator, ready for `Emulator().fit(runs.inputs, runs.outputs)`.
+
+    The index of `inputs` holds the ids of the runs. It has the name, values and order of the run
+    dimension of `outputs`. Bounds, grid mappings and static fields are coordinates of `outputs`.
+    """
+
+    inputs: pd.DataFrame
+    outputs: xr.Dataset
+    problems: Problems = field(default_factory=Problems)
+
+    @property
+    def dim(self) -> str:
+        """The name of the run dimension: "run", unless the simulator's files use that for something else."""
+        return str(self.inputs.index.name)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __repr__(self) -> str:
+        lines = [f"Ensemble of {len(self)} runs", f"Inputs: {', '.join(map(str, self.inputs.columns))}"]
+        lines.append("Outputs:")
+        for name, variable in self.outputs.data_vars.items():
+            sizes = ", ".join(f"{dim}: {size}" for dim, size in variable.sizes.items() if dim != self.dim)
+            lines.append(f"  {name} ({sizes or 'one value'}) {variable.attrs.get('units', '')}".rstrip())
+        lines.append("Problems:" if self.problems else "No problems.")
+        lines += [f"  {line}" for line in self.problems.summary().splitlines()]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def name_runs(runs: list[Hashable]) -> str:
+    """Ids as a short phrase, with consecutive numbers as ranges: "0-4, 17 and 3 more"."""
+    spans: list[list[Hashable]] = []
+    for run in runs:
+        if spans and isinstance(run, int) and spans[-1][-1] == run - 1:
+            spans[-1].append(run)
+        else:
+            spans.append([run])
+    shown = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans[:RUNS_IN_SUMMARY]]
+    hidden = sum(map(len, spans[RUNS_IN_SUMMARY:]))
+    return ", ".join(shown) + (f" and {hidden} more" if hidden else "")

@@ -1,0 +1,124 @@
+"""The column of a table that identifies its runs, and must not be taken for an input."""
+
+import re
+from collections.abc import Collection, Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from emulate.errors import InputError
+
+ROW_LABELS = "row"
+# Fewer rows than this may count up by chance.
+MIN_COUNTER_ROWS = 5
+
+_RUN_WORD = r"(run|member|mem|ens|ensemble|ensemblemember|realization|realisation|sim|simulation|sample)"
+_OTHER_WORD = r"(case|exp|experiment|job|trial|point|set|lhc|lhs|ppe|design|file|folder|param|parameter)"
+_SUFFIX = r"(id|no|nr|num|number|index|idx|name|label)"
+_ID_NAME = re.compile(rf"id|{_RUN_WORD}{_SUFFIX}?")
+_POSSIBLE_ID_NAME = re.compile(rf"{_OTHER_WORD}{_SUFFIX}?|no|nr|number|name|label")
+_ROW_LABELS_NAME = re.compile(rf"|unnamed\d*|index|idx|{ROW_LABELS}")
+
+
+def is_id_name(name: Hashable) -> bool:
+    """Whether a column or dimension with this name numbers the runs: id, run, Member_ID, ens."""
+    return _ID_NAME.fullmatch(_letters(name)) is not None
+
+
+def as_ids(values: Iterable[object]) -> pd.Index:
+    """Ids in the form in which they are compared: whole numbers if all are, and otherwise text."""
+    texts = [(value.decode() if isinstance(value, bytes) else str(value)).strip() for value in values]
+    whole = [re.fullmatch(r"([-+]?\d{1,18})(\.0*)?", text) for text in texts]
+    return pd.Index([int(match[1]) for match in whole if match] if all(whole) else texts)
+
+
+def has_ids(table: pd.DataFrame) -> bool:
+    """Whether the index says more than the position of each row."""
+    return table.index.name is not None or not table.index.equals(pd.RangeIndex(len(table)))
+
+
+def index_by_id(
+    table: pd.DataFrame, id_column: str | None = None, keep: Collection[str] = ()
+) -> pd.DataFrame:
+    """Move the ids, if there are any, to the index, and drop saved row numbers. `keep` are never ids."""
+    free = [name for name in table.columns if name not in keep]
+    numbering = [
+        name for name in free if _ROW_LABELS_NAME.fullmatch(_letters(name)) and _identifies(table[name])
+    ]
+    chosen: Hashable | None = id_column
+    if id_column is not None and id_column not in table.columns:
+        if id_column != table.index.name:
+            raise InputError(
+                f"there is no column {id_column!r}. Give id_column= one of {list(table.columns)}."
+            )
+        chosen = None
+    elif id_column is None and table.index.name is None:
+        chosen = _id_column(table[[name for name in free if name not in numbering]], bool(numbering))
+        chosen = next(iter(numbering), None) if chosen is None else chosen
+    if chosen is not None:
+        if (blank := np.flatnonzero(table[chosen].isna())).size:
+            raise InputError(f"row {blank[0] + 1} of the data has no {chosen!r}. Give every run an id.")
+        table = table.set_axis(as_ids(table[chosen]).rename(chosen or ROW_LABELS))
+    return table.drop(columns=list({*numbering, chosen} - {None}))
+
+
+def label_columns(table: pd.DataFrame) -> list[Hashable]:
+    """Columns that only tell the runs apart: further ids, file names, notes."""
+    return [
+        name
+        for name, column in table.items()
+        if _identifies(column) and len(table) > 1 and (_named_like_id(name) or _is_distinct_text(column))
+    ]
+
+
+def _id_column(table: pd.DataFrame, numbered: bool) -> Hashable | None:
+    named = [name for name, column in table.items() if is_id_name(name) and not _has_fractions(column)]
+    distinct = [name for name in named if _identifies(table[name])]
+    named = distinct or named
+    if not named:
+        named = [name for name, column in table.items() if _named_like_id(name) and _identifies(column)]
+    numeric = [name for name in named if pd.api.types.is_numeric_dtype(table[name])]
+    if any(not table[name].equals(table[numeric[0]]) for name in numeric):
+        raise InputError(
+            f"each of the columns {numeric} could identify the runs. Choose one with id_column=."
+        )
+    if named or table.shape[1] < 2:
+        return next(iter(numeric + named), None)
+    counters = [name for name, column in table.items() if _is_counter(column)]
+    if len(counters) == 1 and not numbered:
+        return counters[0]
+    return table.columns[0] if _is_distinct_text(table.iloc[:, 0]) else None
+
+
+def _letters(name: Hashable) -> str:
+    return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+def _named_like_id(name: Hashable) -> bool:
+    return (
+        is_id_name(name)
+        or _POSSIBLE_ID_NAME.fullmatch(_letters(name)) is not None
+        or re.search(r"[\W_]id$", str(name), re.IGNORECASE) is not None
+    )
+
+
+def _has_fractions(column: pd.Series) -> bool:
+    return pd.api.types.is_float_dtype(column) and bool((column.dropna() % 1 != 0).any())
+
+
+def _identifies(column: pd.Series) -> bool:
+    return column.is_unique and not column.hasnans and not _has_fractions(column)
+
+
+def _is_distinct_text(column: pd.Series) -> bool:
+    return len(column) >= MIN_COUNTER_ROWS and pd.api.types.is_string_dtype(column) and _identifies(column)
+
+
+def _is_counter(column: pd.Series) -> bool:
+    """Whether a column numbers the rows: from 0 or 1 in any order, or upwards with few gaps."""
+    if len(column) < MIN_COUNTER_ROWS or column.dtype.kind not in "iuf" or not _identifies(column):
+        return False
+    span = column.max() - column.min() + 1
+    if column.is_monotonic_increasing:
+        return bool(span < 1.5 * len(column))
+    return bool(span == len(column) and column.min() in (0, 1))
