@@ -1,0 +1,53 @@
+"""Results go to standard output, as text or JSON. Notes, warnings and errors go to standard error."""
+
+import json
+import math
+import re
+from typing import Any
+
+import typer
+
+
+def print_result(text: str, data: Any, as_json: bool) -> None:
+    """Print `text` for people, or `data` as JSON for scripts."""
+    typer.echo(json.dumps(plain(data), indent=2, allow_nan=False) if as_json else _printable(text))
+
+
+def print_note(text: str) -> None:
+    """Say something that is not the command's result."""
+    typer.echo(_printable(text), err=True)
+
+
+def print_error(message: str) -> None:
+    """Say on one line why the command stops."""
+    print_note(f"error: {' '.join(filter(None, map(str.strip, message.splitlines())))}")
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Print a warning without the line of source that raised it."""
+    print_note(f"warning: {message}")
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's types. A DataFrame becomes an object for each row, under the row's label."""
+    import numpy as np
+    import pandas as pd
+
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    elif isinstance(value, pd.Series):
+        value = value.to_dict()
+    elif isinstance(value, np.ndarray | np.generic | pd.Index):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, bool | int | str) else str(value)
+
+
+def _printable(text: str) -> str:
+    """Names from users' files must not act as terminal codes."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
