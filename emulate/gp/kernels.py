@@ -1,0 +1,82 @@
+"""Stationary correlation functions of the distance between feature vectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from emulate.arrays import Array
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Matérn kernel of half-integer smoothness; infinite smoothness is the squared exponential."""
+
+    smoothness: float
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        """Correlations (..., m, n) between features (..., m, f) and (..., n, f)."""
+        return self._evaluate(self._squared_distances(a, b), slope=False)[0]
+
+    def with_slope(self, a: Array, b: Array | None = None) -> tuple[Array, Array]:
+        """Correlations, and their derivatives with respect to the squared distance."""
+        squared = self._squared_distances(a, a if b is None else b)
+        if b is None:
+            np.einsum("...ii->...i", squared)[:] = 0
+        return self._evaluate(squared, slope=True)
+
+    def radii(self, tail: Array, dimensions: int) -> Array:
+        """The lengths of frequency vectors beyond which the share `tail` of the spectrum lies."""
+        if np.isinf(self.smoothness):
+            return np.sqrt(special.chdtri(dimensions, tail))
+        beta = special.betaincinv(self.smoothness, dimensions / 2, tail)
+        return np.sqrt(2 * self.smoothness * (1 - beta) / beta)
+
+    @property
+    def _rate(self) -> float:
+        return 0.5 if np.isinf(self.smoothness) else 2 * self.smoothness
+
+    def _squared_distances(self, a: Array, b: Array) -> Array:
+        """`_rate` times |a − b|², as one matrix product."""
+        norm_a, norm_b = (np.einsum("...f,...f->...", z, z)[..., None] for z in (a, b))
+        left = np.concatenate([-2 * a, norm_a, np.ones_like(norm_a)], axis=-1) * self._rate
+        right = np.concatenate([b, np.ones_like(norm_b), norm_b], axis=-1)
+        squared = left @ np.swapaxes(right, -1, -2)
+        if self.smoothness < 1:
+            # This kernel has a corner at zero, where round-off in the product would show.
+            squared[squared < 1e-14 * (1 + norm_a)] = 0
+        return np.abs(squared, out=squared)
+
+    def _evaluate(self, squared: Array, slope: bool) -> tuple[Array, Array]:
+        """Overwrites `squared`: temporaries cost as much here as the arithmetic does."""
+        if np.isinf(self.smoothness):
+            value = np.exp(np.negative(squared, out=squared), out=squared)
+            return value, -self._rate * value if slope else value
+        distance = np.sqrt(squared)
+        decay = np.negative(distance)
+        np.exp(decay, out=decay)
+        if self.smoothness == 0.5:
+            if slope:
+                np.divide(-0.5 * decay, distance, out=distance, where=distance > 0)
+            return decay, distance
+        distance += 1
+        distance *= decay
+        if self.smoothness == 1.5:
+            return distance, np.multiply(decay, -self._rate / 2, out=decay) if slope else decay
+        squared *= decay
+        squared *= 1 / 3
+        squared += distance
+        return squared, np.multiply(distance, -self._rate / 6, out=distance) if slope else distance
+
+
+KERNELS = {
+    "matern12": Kernel(0.5),
+    "matern32": Kernel(1.5),
+    "matern52": Kernel(2.5),
+    "squared_exponential": Kernel(np.inf),
+}
+
+
+def feature_gradient(weighted_slope: Array, features: Array) -> Array:
+    """Chain a symmetric (n, n) gradient with respect to squared distances back to the (n, f) features."""
+    return 4 * (weighted_slope.sum(axis=-1)[..., None] * features - weighted_slope @ features)

@@ -1,0 +1,81 @@
+"""The likelihood of a correlation matrix, with the mean's coefficients and the variances integrated out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from emulate.arrays import Array
+
+# Keeps the logarithm finite for outputs, scaled to about one, that the mean alone fits exactly.
+LEAST_SQUARES = 1e-26
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """Generalised least squares under a correlation matrix K = L Lᵀ, with regression terms H."""
+
+    inverse_root: Array  # (n, n) L⁻¹
+    trend: Array  # (n, q) orthonormal columns that span L⁻¹H
+    trend_map: Array  # (q, q) trend = L⁻¹ H trend_map
+    log_determinant: float  # log|K| + log|HᵀK⁻¹H|
+
+    @classmethod
+    def of(cls, correlation: Array, terms: Array) -> "Whitened":
+        """Factorise, overwriting `correlation`. Raises `LinAlgError` unless it is positive definite."""
+        inverse_root = inverse_cholesky(correlation)
+        log_determinant = -2 * np.log(inverse_root.diagonal()).sum()
+        trend = inverse_root @ terms
+        trend_map = inverse_cholesky(trend.T @ trend).T
+        log_determinant -= 2 * np.log(trend_map.diagonal()).sum()
+        return cls(inverse_root, trend @ trend_map, trend_map, float(log_determinant))
+
+    @property
+    def dof(self) -> int:
+        """Runs less regression terms."""
+        return self.trend.shape[0] - self.trend.shape[1]
+
+    def regress(self, y: Array) -> tuple[Array, Array]:
+        """The mean's coefficients (q, k), and the whitened residuals (n, k)."""
+        white = self.inverse_root @ y
+        along = self.trend.T @ white
+        return self.trend_map @ along, white - self.trend @ along
+
+    def precision_diagonal(self) -> Array:
+        """The diagonal of K⁻¹ with the mean projected out: one over each leave-one-out variance."""
+        along = self.inverse_root.T @ self.trend
+        return (self.inverse_root**2).sum(axis=0) - (along**2).sum(axis=1)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹, where the symmetric `matrix`, which is overwritten, equals L Lᵀ."""
+    if not len(matrix):
+        return matrix
+    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+
+
+def negative_log_likelihood(
+    correlation: Array, terms: Array, y: Array, weights: Array
+) -> tuple[float, Array]:
+    """The objective up to a constant, and its symmetric gradient with respect to `correlation`.
+
+    The columns of `y` (n, k) have their own variances, and each counts `weights[j]` times.
+    `correlation` is overwritten.
+    """
+    whitened = Whitened.of(correlation, terms)
+    residuals = whitened.regress(y)[1]
+    squares = np.einsum("nk,nk->k", residuals, residuals) + LEAST_SQUARES
+    total = weights.sum()
+    value = 0.5 * (total * whitened.log_determinant + whitened.dof * (weights @ np.log(squares)))
+
+    # The gradient is a multiple of K⁻¹ less a low-rank part, built in place in one triangle.
+    residuals *= np.sqrt(0.5 * whitened.dof * weights / squares)
+    low_rank = whitened.inverse_root.T @ np.hstack([residuals, np.sqrt(0.5 * total) * whitened.trend])
+    lower = lapack.dlauum(whitened.inverse_root, lower=True, overwrite_c=True)[0]
+    lower = blas.dsyrk(-1.0, low_rank, beta=0.5 * total, c=lower, lower=True, overwrite_c=True)
+    gradient = np.add(lower, lower.T, order="C")
+    np.fill_diagonal(gradient, lower.diagonal())
+    return float(value), gradient

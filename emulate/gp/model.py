@@ -1,0 +1,43 @@
+"""A Gaussian process with its hyperparameters chosen, before it is conditioned on runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emulate.arrays import Array
+from emulate.gp.geometry import Geometry
+from emulate.gp.kernels import KERNELS, Kernel
+from emulate.gp.scaling import Cube, Trend
+from emulate.state import storable
+
+
+def jitter(runs: int) -> float:
+    """The least addition to the diagonal that outweighs the round-off of a factorisation."""
+    return 2e-14 * max(runs, 50)
+
+
+@storable("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    """y(x) = trend(x) @ coefficients + σ · (a process of unit variance + white noise of variance `nugget`)."""
+
+    kernel_name: str
+    cube: Cube
+    trend: Trend
+    geometry: Geometry
+    nugget: float
+
+    @property
+    def kernel(self) -> Kernel:
+        """The correlation as a function of features."""
+        return KERNELS[self.kernel_name]
+
+    def features(self, x: Array) -> Array:
+        """Inputs (m, p) in their own units to the features that the kernel takes."""
+        return self.geometry(self.cube(x))
+
+    def noisy_correlation(self, features: Array) -> Array:
+        """The correlation among runs, with the nugget and the jitter on its diagonal."""
+        correlation = self.kernel(features, features)
+        np.einsum("...ii->...i", correlation)[:] = 1 + self.nugget + jitter(features.shape[-2])
+        return correlation

@@ -1,0 +1,98 @@
+"""Inputs in their own units to the centred unit cube, and the regression terms of the mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.state import storable
+
+# Differences below this share of a value's size are round-off.
+ROUND_OFF = 1e-13
+
+
+def varies(values: Array) -> Array:
+    """Which columns differ between rows by more than round-off."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    return high - low > ROUND_OFF * np.maximum(np.abs(low), np.abs(high))
+
+
+@storable("cube")
+@dataclass(frozen=True, eq=False)
+class Cube:
+    """Numbers go to [−½, ½], constants are left out, and each level of a category gets a column.
+
+    Any two levels of a category are then a distance of one apart, as the ends of a range are.
+    """
+
+    numeric: Array  # the inputs that are numbers and vary
+    centre: Array
+    span: Array
+    categorical: Array  # for each level's column, its input
+    codes: Array  # and its level
+
+    @classmethod
+    def around(cls, x: Array, levels: tuple[int, ...] = ()) -> "Cube":
+        """The cube that the runs `x` fill."""
+        counts = np.array(levels or [0] * x.shape[1], dtype=int)
+        numeric = np.flatnonzero(varies(x) & (counts == 0))
+        low, high = x[:, numeric].min(axis=0), x[:, numeric].max(axis=0)
+        categorical = np.repeat(np.arange(len(counts)), np.where(counts > 1, counts, 0))
+        codes = np.arange(len(categorical)) - np.searchsorted(categorical, categorical)
+        return cls(numeric, (low + high) / 2, high - low, categorical, codes)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.numeric) + len(self.codes)
+
+    def __call__(self, x: Array) -> Array:
+        """Inputs (m, p) to coordinates (m, width); the numbers come first."""
+        numbers = (x[:, self.numeric] - self.centre) / self.span
+        if not len(self.codes):
+            return numbers
+        return np.hstack([numbers, (x[:, self.categorical] == self.codes) * np.sqrt(0.5)])
+
+
+@storable("trend")
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """The regression terms of the mean, less those that the training runs cannot tell apart."""
+
+    mean: str | Callable[[Array], Array]
+    cube: Cube
+    kept: Array
+    scale: Array
+
+    @classmethod
+    def around(cls, mean: str | Callable[[Array], Array], cube: Cube, x: Array) -> "Trend":
+        """Independent, evenly scaled terms for the runs `x`."""
+        terms = _terms(mean, cube, x)
+        size = np.abs(terms).max(axis=0)
+        size[size == 0] = 1
+        if terms.shape[1] < 2:
+            return cls(mean, cube, np.flatnonzero(terms.any(axis=0)), size[terms.any(axis=0)])
+        triangle, order = linalg.qr(terms / size, mode="r", pivoting=True)
+        pivots = np.abs(np.diag(triangle))
+        kept = np.sort(order[: np.count_nonzero(pivots > 1e-10 * pivots[0])])
+        return cls(mean, cube, kept, size[kept])
+
+    def __call__(self, x: Array) -> Array:
+        """Inputs (m, p) to terms (m, q)."""
+        return _terms(self.mean, self.cube, x)[:, self.kept] / self.scale
+
+
+def _terms(mean: str | Callable[[Array], Array], cube: Cube, x: Array) -> Array:
+    if not callable(mean):
+        constant = np.ones((len(x), int(mean != "zero")))
+        return np.hstack([constant, cube(x)]) if mean == "linear" else constant
+    terms = np.asarray(mean(x.copy()), dtype=float)
+    if terms.ndim not in (1, 2) or len(terms) != len(x) or not np.isfinite(terms).all():
+        raise InputError(
+            f"The function given as mean= must return finite terms with a row for each of the {len(x)} "
+            f"points; it returned shape {terms.shape} with {np.sum(~np.isfinite(terms))} values not finite."
+        )
+    return terms if terms.ndim == 2 else terms[:, None]

@@ -1,0 +1,48 @@
+"""A Gaussian process for each output."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from emulate.errors import InputError
+from emulate.gp.fitting import plain_model
+from emulate.gp.scaling import varies
+from emulate.gp.settings import GP
+from emulate.state import storable
+from emulate.strategies.contract import Posterior, Strategy, Training
+from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, least_dof
+
+MOST_OUTPUTS = 50_000
+
+
+@storable("independent")
+@dataclass(eq=False, repr=False)
+class Independent(Strategy):
+    """Each output gets its own kernel. Errors are taken as unrelated, so totals get too narrow intervals."""
+
+    gp: GP = field(default_factory=GP)
+
+    def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
+        outputs = training.y.shape[1]
+        if outputs > MOST_OUTPUTS:
+            raise InputError(
+                f"Independent fits a process to each output, and {outputs:,} is past its limit of "
+                f"{MOST_OUTPUTS:,}. Use the default strategy, PCA or Separable."
+            )
+        plain_model(self.gp, training.x, training.levels)
+        y = np.asarray(training.y, dtype=float)
+        moving = np.flatnonzero(varies(y))
+        offset = y[0].copy()
+        offset[moving] = y[:, moving].mean(axis=0) if self.gp.mean in ("constant", "linear") else 0
+        scale = np.abs(y - offset).max(axis=0)
+        groups = [Columns((y[:, [column]] - offset[column]) / scale[column]) for column in moving]
+        processes, rows = fit_latents(self.gp, training, groups, seed, previous)
+        return LatentPosterior(
+            offset=offset,
+            basis=sparse.diags_array(scale, format="csr")[moving],
+            remainder=np.zeros((0, outputs)),
+            dof=least_dof(processes),
+            processes=processes,
+            rows=rows,
+        )

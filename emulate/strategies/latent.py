@@ -1,0 +1,124 @@
+"""The posterior of independent latent processes on a fixed basis, and how those processes are fitted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.gp.fitting import fit_process
+from emulate.gp.model import Model
+from emulate.gp.process import Process
+from emulate.gp.settings import GP
+from emulate.parallel import map_tasks
+from emulate.state import storable
+from emulate.strategies.contract import Functions, Moments, Posterior, Training
+
+# Factorisations beyond this total are made again for each prediction rather than kept.
+KEPT_FACTOR_BYTES = 400e6
+
+
+@storable("latent_posterior")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LatentPosterior(Posterior):
+    """The latents are the columns of `processes`, side by side."""
+
+    processes: tuple[Process, ...]
+    rows: Array  # (n,) each training run's row in the processes, which hold repeated runs once
+
+    def latent(self, x: Array) -> Moments:
+        return _side_by_side([process.predict(x) for process in self._each()], len(x))
+
+    def latent_mean(self, x: Array) -> Array:
+        return np.hstack([np.empty((len(x), 0)), *(process.mean(x) for process in self._each())])
+
+    def latent_covariance(self, x: Array, weights: Array) -> Array:
+        covariance, first = np.zeros((len(x), len(x))), 0
+        for process in self._each():
+            own = weights[first : first + process.y.shape[1]]
+            first += len(own)
+            if own.any():
+                covariance += (own**2 @ process.variances) * process.correlation(x)
+        return covariance
+
+    def deviations(self, count: int, rng: np.random.Generator) -> Functions:
+        paths = [process.paths(count, rng) for process in self._each()]
+        return lambda x: np.concatenate([np.empty((count, len(x), 0)), *(path(x) for path in paths)], axis=2)
+
+    def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
+        draws = [process.deviations_at(x, count, rng) for process in self._each()]
+        return np.concatenate([np.empty((count, len(x), 0)), *draws], axis=2)
+
+    def leave_one_out(self) -> Moments:
+        mean, variance = _side_by_side([each.leave_one_out() for each in self._each()], self.rows.max() + 1)
+        return Moments(mean[self.rows], variance[self.rows])
+
+    def summary(self) -> dict[str, Any]:
+        return {"latents": self.basis.shape[0], "kernels": len(self.processes)}
+
+    def _each(self) -> Iterator[Process]:
+        keep = 8 * len(self.processes) * len(self.rows) ** 2 < KEPT_FACTOR_BYTES or len(self.processes) < 50
+        return (process if keep else replace(process) for process in self.processes)
+
+
+class Columns(NamedTuple):
+    """Columns that share one kernel, and how many times each counts in its likelihood."""
+
+    y: Array
+    weights: Array | None = None
+
+
+def fit_latents(
+    gp: GP, training: Training, groups: Sequence[Columns], seed: int, previous: Posterior | None
+) -> tuple[tuple[Process, ...], Array]:
+    """A process for each group of columns, and each run's row in them."""
+    gp.check()
+    kept, rows = distinct_runs(training.x, np.hstack([training.x[:, :0], *(group.y for group in groups)]))
+    x = training.x[kept]
+    if gp.nugget == 0 and len(np.unique(x, axis=0)) < len(x):
+        raise InputError(
+            "Some runs have the same inputs but different outputs, which nugget=0 cannot reproduce. "
+            "Use nugget='estimate', or add the input that sets them apart."
+        )
+    starts: list[Model | None] = [process.model for process in getattr(previous, "processes", ())]
+    starts = (starts + [None] * len(groups))[: len(groups)]
+    tasks = [(group.y[kept], group.weights, start) for group, start in zip(groups, starts, strict=True)]
+    fit = partial(_fit_one, gp, x, training.levels, seed)
+    processes = map_tasks(fit, tasks, description="Fitting", seconds=len(tasks) * fit_seconds(len(x)))
+    return tuple(replace(process, x=x) for process in processes), rows
+
+
+def fit_seconds(runs: int) -> float:
+    """Roughly how long one process takes to fit."""
+    return 0.01 + 0.04 * (min(runs, 1500) / 150) ** 2.3
+
+
+def distinct_runs(x: Array, y: Array) -> tuple[Array, Array]:
+    """The runs that repeat no earlier one, and each run's place among them.
+
+    A repeat adds no information, but the likelihood would read it as proof that there is no noise.
+    """
+    _, first, group = np.unique(x, axis=0, return_index=True, return_inverse=True)
+    twin = first[group.ravel()]
+    same = np.abs(y - y[twin]).max(axis=1, initial=0) <= 1e-6 * np.abs(y).max(initial=0)
+    return np.unique(np.where(same, twin, np.arange(len(x))), return_inverse=True)
+
+
+def least_dof(processes: Sequence[Process]) -> float:
+    """The degrees of freedom of a sum of these processes."""
+    return float(min((process.dof for process in processes), default=np.inf))
+
+
+def _fit_one(
+    gp: GP, x: Array, levels: tuple[int, ...], seed: int, task: tuple[Array, Array | None, Model | None]
+) -> Process:
+    y, weights, start = task
+    return fit_process(gp, x, y, levels, weights, seed, start)
+
+
+def _side_by_side(parts: Sequence[tuple[Array, Array]], points: int) -> Moments:
+    none = np.empty((points, 0))
+    return Moments(*(np.hstack([none, *(part[which] for part in parts)]) for which in (0, 1)))
