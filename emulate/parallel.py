@@ -3,17 +3,22 @@
 Every task runs with one BLAS thread, wherever it runs, so results do not depend on the worker count.
 """
 
+import operator
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
+from emulate.errors import InputError
 from emulate.progress import progress
+from emulate.sandbox import ONE_THREAD, Failure, Sandbox, attempt
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +34,10 @@ _blas_lock = threading.Lock()
 _blas_users = 0
 _blas_limit: Any = None
 _pool_last_used = -float("inf")
+# Each thread, here or in a Dask worker, keeps one sandbox, marked with the `Isolated` that it serves.
+_sandboxes: dict[int, tuple[str, Sandbox]] = {}
+_sandboxes_lock = threading.Lock()
+_finished_owners: set[str] = set()
 
 
 def worker_count() -> int:
@@ -42,7 +51,8 @@ def worker_count() -> int:
 
 def active_client() -> Any:
     """The user's `distributed.Client`, or None. Library code never creates one."""
-    if "distributed" not in sys.modules:
+    # A task that waited for tasks of its own could leave no worker free to run them.
+    if "distributed" not in sys.modules or _on_dask_worker():
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -77,7 +87,7 @@ def map_tasks(
     """
     tasks = list(items)
     results: list[R] = []
-    nested = getattr(_thread, "in_task", False)
+    nested = _in_task()
     with progress(None if nested else description, len(tasks)) as advance, single_threaded():
         started = time.monotonic()
         while (left := len(tasks) - len(results)) > 0:
@@ -95,7 +105,7 @@ def map_tasks(
 def map_threads(function: Callable[[T], R], items: Iterable[T], *, description: str | None = None) -> list[R]:
     """Like `map_tasks`, on local threads: for large NumPy operations on shared memory."""
     tasks = list(items)
-    nested = getattr(_thread, "in_task", False)
+    nested = _in_task()
     with progress(None if nested else description, len(tasks)) as advance, single_threaded():
 
         def run(item: T) -> R:
@@ -109,12 +119,62 @@ def map_threads(function: Callable[[T], R], items: Iterable[T], *, description: 
             return list(threads.map(run, tasks))
 
 
+class Isolated:
+    """Calls a function that may raise, crash or hang, each call failing alone. Use it in a `with` block.
+
+    `workers` is a number of local processes; None for the active Dask client, or else every core; or 0 for
+    this process, which guards against exceptions only.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], workers: int | None, timeout: float | None) -> None:
+        self._owner = uuid.uuid4().hex
+        self._client = active_client() if workers is None else None
+        self._threads = ThreadPoolExecutor(workers or worker_count())
+        self._in_process = workers == 0
+        self._call: Callable[[Any], Any] = partial(attempt, function)
+        if not self._in_process:
+            path = [str(Path(folder).absolute()) for folder in sys.path]
+            self._call = partial(_call_in_sandbox, self._owner, _pickled(function), path, timeout)
+
+    def each(self, items: list[Any], keep: Callable[[int, Any], None], description: str | None) -> None:
+        """Call `keep(index, result or Failure)` here as soon as each item finishes, one call at a time."""
+        keeping = threading.Lock()
+        with progress(description, len(items)) as advance:
+
+            def finish(index: int, outcome: Any) -> None:
+                with keeping:
+                    if self._owner not in _finished_owners:  # Otherwise we stopped this call ourselves.
+                        keep(index, outcome)
+                        advance()
+
+            def work(index: int) -> None:
+                finish(index, self._call(items[index]))
+
+            if self._client is not None:
+                _stream(self._client, [partial(self._call, item) for item in items], finish, Failure)
+            elif self._in_process:
+                for index in range(len(items)):
+                    work(index)
+            else:
+                for future in as_completed([self._threads.submit(work, i) for i in range(len(items))]):
+                    future.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        _close_sandboxes(self._owner)
+        self._threads.shutdown()
+        if self._client is not None and self._client.status == "running":
+            self._client.run(_close_sandboxes, self._owner, on_error="ignore")
+
+
 def process_pool() -> Executor:
     """The shared local worker processes. Unlike `multiprocessing`, loky needs no `__main__` guard."""
     from joblib.externals.loky import get_reusable_executor
 
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return get_reusable_executor(worker_count(), timeout=IDLE_SECONDS, env=one_thread)
+    return get_reusable_executor(worker_count(), timeout=IDLE_SECONDS, env=ONE_THREAD)
 
 
 @cache
@@ -123,6 +183,14 @@ def _blas_pools() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+def _on_dask_worker() -> bool:
+    return hasattr(getattr(sys.modules.get("distributed.utils"), "thread_state", None), "key")
+
+
+def _in_task() -> bool:
+    return getattr(_thread, "in_task", False) or _on_dask_worker()
 
 
 def _run_task(function: Callable[[T], R], item: T) -> R:
@@ -155,10 +223,14 @@ def _on_workers(function: Callable[[T], R], tasks: list[T], advance: Callable[[]
     # Wrapped in `partial`, arguments are opaque to Dask, which would otherwise search and rebuild them.
     calls = [partial(_run_task, function, item) for item in tasks]
     if (client := active_client()) is not None:
-        futures = [client.submit(call, pure=False) for call in calls]
-        for _ in sys.modules["distributed"].as_completed(futures):
+        finished: dict[int, R] = {}
+
+        def finish(index: int, result: R) -> None:
+            finished[index] = result
             advance()
-        return client.gather(futures)
+
+        _stream(client, calls, finish)
+        return [finished[index] for index in range(len(calls))]
 
     from dask.callbacks import Callback
     from dask.local import get_async
@@ -170,3 +242,67 @@ def _on_workers(function: Callable[[T], R], tasks: list[T], advance: Callable[[]
         results = get_async(process_pool().submit, 2 * worker_count(), graph, keys, chunksize=1)
     _pool_last_used = time.monotonic()
     return list(results)
+
+
+def _stream(
+    client: Any,
+    calls: Sequence[Callable[[], Any]],
+    finish: Callable[[int, Any], None],
+    lost: Callable[[str], Any] | None = None,
+) -> None:
+    """Hand each call's result to `finish` as it arrives. `lost` stands in for one that workers died on."""
+    import distributed
+
+    futures = client.map(operator.call, calls, key="emulate", pure=False)
+    waiting = {future: index for index, future in enumerate(futures)}
+    try:
+        for future, result in distributed.as_completed(futures, with_results=True, raise_errors=False):
+            if future.status == "error" and lost and isinstance(result[1], distributed.KilledWorker):
+                result = lost(f"lost: {result[1].allowed_failures + 1} workers died while running it")
+            elif future.status in ("error", "cancelled"):
+                result = future.result()
+            finish(waiting.pop(future), result)
+            future.release()
+    finally:
+        if waiting and client.status == "running":
+            client.cancel(list(waiting))
+
+
+def _pickled(function: Callable[[Any], Any]) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(function)
+    except Exception as error:
+        raise InputError(
+            f"The simulator cannot be sent to another process ({error}). Open files and connections "
+            "inside it, or pass workers=0 to run it in this process."
+        ) from error
+
+
+def _call_in_sandbox(owner: str, function: bytes, path: list[str], timeout: float | None, item: Any) -> Any:
+    with _sandboxes_lock:
+        if owner in _finished_owners:
+            return Failure("stopped")
+        previous = _sandboxes.get(threading.get_ident())
+        reusable = previous is not None and previous[0] == owner
+        sandbox = previous[1] if previous and reusable else Sandbox(function, path)
+        _sandboxes[threading.get_ident()] = (owner, sandbox)
+    if previous and not reusable:
+        previous[1].close()
+    try:
+        return sandbox.call(item, timeout)
+    except ImportError as error:
+        raise InputError(
+            f"A worker process cannot load the simulator ({error}). Define it in your script or in a module "
+            "that the workers can import, or pass workers=0 to run it in this process."
+        ) from None
+
+
+def _close_sandboxes(owner: str) -> None:
+    with _sandboxes_lock:
+        _finished_owners.add(owner)
+        threads = [thread for thread, (mark, _) in _sandboxes.items() if mark == owner]
+        closing = [_sandboxes.pop(thread)[1] for thread in threads]
+    with ThreadPoolExecutor(max(1, len(closing))) as closers:
+        list(closers.map(Sandbox.close, closing))
