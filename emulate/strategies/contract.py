@@ -138,6 +138,15 @@ class Posterior(ABC):
         """What the fit chose, as plain numbers and text."""
         return {}
 
+    def select(self, columns: Array) -> "Posterior":
+        """The same posterior for some of the outputs. Override if other fields depend on the outputs."""
+        return replace(
+            self,
+            offset=self.offset[columns],
+            basis=self.basis[:, columns],
+            remainder=self.remainder[:, columns],
+        )
+
     def marginals(self, x: Array) -> Moments:
         """The (m, d) mean and variance of every output, in bounded working memory."""
         mean, variance = np.empty((2, len(x), len(self.offset)))
