@@ -1,0 +1,73 @@
+"""Loading and scoring the shared ensembles, for the scripts in this folder."""
+
+import argparse
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.diagnostics.scores import gaussian_crps
+
+ENSEMBLES = ("clm5", "diamond", "ebm", "fair", "jules", "pism", "sicopolis", "wofost")
+
+
+@dataclass
+class Split:
+    """An ensemble's scored outputs: those finite in every run and not constant in training."""
+
+    x: np.ndarray
+    y: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    groups: np.ndarray | None
+
+    def scores(self, mean, std):
+        """NRMSE, CRPS and 95% coverage on the test runs."""
+        spread = np.sqrt(self.y_test.var(axis=0).mean())
+        errors = self.y_test - mean
+        return {
+            "nrmse": np.sqrt(np.mean(errors**2)) / spread,
+            "crps": np.mean(gaussian_crps(errors, errors / std, std)) / spread,
+            "coverage": np.mean(np.abs(errors) <= 1.96 * std),
+        }
+
+    def unit_inputs(self):
+        """Training and test inputs on the unit cube, as the peers take them."""
+        low, span = self.x.min(axis=0), np.ptp(self.x, axis=0)
+        return (self.x - low) / span, (self.x_test - low) / span
+
+
+def arguments(description):
+    """A parser that takes the data folder and a choice of ensembles."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--only", nargs="+", default=ENSEMBLES, choices=ENSEMBLES)
+    return parser
+
+
+def load_split(path):
+    """The target variable of one ensemble file, as matrices."""
+    data = xr.load_dataset(path)
+    x, train = data["x"].values.astype(float), data["split"].values == "train"
+    y = data[data.attrs["target"]].values.reshape(len(x), -1).astype(float)
+    y = y[:, np.isfinite(y).all(axis=0) & (np.ptp(y[train], axis=0) > 0)]
+    groups = data["block"].values[train] if "block" in data else None
+    return Split(x[train], y[train], x[~train], y[~train], groups)
+
+
+def best_peers(data):
+    """The lowest NRMSE and the lowest CRPS of any peer, by ensemble."""
+    return pd.read_csv(data / "peers.csv").groupby("ensemble")[["nrmse", "crps"]].min()
+
+
+def timed(function, *args, **kwargs):
+    """A call's result, and its wall-clock seconds."""
+    started = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - started
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
