@@ -1,0 +1,135 @@
+"""Figures, series and bars, without pyplot's global state."""
+
+import warnings
+from io import BytesIO
+from math import ceil
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from emulate.arrays import Array
+
+BLUE, ORANGE, INK, GREY = "#0072b2", "#d55e00", "#1d2939", "#98a2b3"
+PAGE_INCHES = 9.6
+DOTS_PER_INCH = 130
+LONGEST_LABEL = 48
+MOST_TICKS = 24
+MOST_MARKERS = 30
+
+
+class Picture(Figure):
+    """A Matplotlib figure that shows itself in a notebook, whether or not pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self, dpi=100)
+
+
+def panels(count: int, columns: int = 3, height: float = 2.8, **options: Any) -> tuple[Figure, list[Axes]]:
+    """A page-wide figure of `count` axes in rows `height` inches tall. `options` go to `subplots`."""
+    rows = ceil(count / columns)
+    used = min(count, columns)
+    figure = Picture(figsize=(PAGE_INCHES * used / columns, height * rows), layout="constrained")
+    axes = list(figure.subplots(rows, used, squeeze=False, **options).flat)
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=8)
+        ax.ticklabel_format(scilimits=(-4, 5))
+        for ruler in (ax.xaxis, ax.yaxis):
+            ruler.get_offset_text().set_fontsize(8)
+    for ax in axes[count:]:
+        ax.remove()
+    return figure, axes[:count]
+
+
+def png(figure: Figure, dpi: int = DOTS_PER_INCH) -> bytes:
+    """The figure as a PNG file's content."""
+    buffer = BytesIO()
+    with warnings.catch_warnings():
+        # The font lacks some scripts. The text around a figure still gives such names in full.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(buffer, format="png", dpi=dpi, facecolor="white")
+    return buffer.getvalue()
+
+
+def plain(text: Any) -> str:
+    """A name as one short line that Matplotlib will not read as mathematics."""
+    line = " ".join(str(text).split())
+    if len(line) > LONGEST_LABEL:
+        line = line[: LONGEST_LABEL - 1] + "…"
+    return line.replace("$", r"\$")
+
+
+def label(ax: Axes, title: Any = None, x: Any = None, y: Any = None) -> None:
+    """Set those of the title and axis labels that are given, as plain text."""
+    for write, text, size in ((ax.set_title, title, 10), (ax.set_xlabel, x, 9), (ax.set_ylabel, y, 9)):
+        if text is not None:
+            write(plain(text), fontsize=size)
+
+
+def with_units(values: xr.DataArray) -> str:
+    """The name of a variable or coordinate, with its units if it has any."""
+    name = "" if values.name is None else str(values.name)
+    units = values.attrs.get("units")
+    obvious = units is None or str(units).lower().startswith(("degrees_n", "degrees_e"))
+    return name if obvious else f"{name} [{units}]".strip()
+
+
+def positions(ax: Axes, coordinate: xr.DataArray, axis: str = "x") -> Array:
+    """Where to draw along a coordinate of numbers, dates in any calendar, or text. Sets up that axis."""
+    ruler = ax.xaxis if axis == "x" else ax.yaxis
+    values = coordinate.values
+    ruler.set_label_text(plain(with_units(coordinate)), fontsize=9)
+    if values.dtype.kind in "iuf":
+        ruler.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=values.dtype.kind != "f"))
+        return values
+    if values.dtype.kind == "m":
+        ruler.set_label_text(plain(f"{coordinate.name} [days]"))
+        return values / np.timedelta64(1, "D")
+    if values.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        ruler.set_major_locator(locator)
+        ruler.set_major_formatter(ConciseDateFormatter(locator))
+        return values
+    if hasattr(values[0], "calendar"):
+        years = coordinate.dt.decimal_year.values
+        if np.ptp(years) < 4:
+            step = ceil(len(values) / 3)
+            ruler.set_ticks(years[::step], [date.strftime("%Y-%m-%d") for date in values[::step]])
+        else:
+            ruler.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        return years
+    step = ceil(len(values) / MOST_TICKS)
+    names = [plain(name) for name in values[::step]]
+    crowded = axis == "x" and sum(map(len, names)) > 30
+    ruler.set_ticks(range(0, len(values), step), names, rotation=90 if crowded else 0)
+    return np.arange(len(values))
+
+
+def draw_series(
+    ax: Axes, series: xr.DataArray, lower: Any = None, upper: Any = None, *, color: str = BLUE, **style: Any
+) -> None:
+    """A line along the one dimension of `series`, with a band from `lower` to `upper` if given."""
+    along = positions(ax, series[series.dims[0]])
+    order = np.argsort(along, kind="stable")
+    if lower is not None:
+        band = np.asarray(lower)[order], np.asarray(upper)[order]
+        ax.fill_between(along[order], *band, color=color, alpha=0.25, linewidth=0)
+    marker = "." if len(along) <= MOST_MARKERS else None
+    ax.plot(along[order], series.values[order], color=color, **{"linewidth": 1.2, "marker": marker} | style)
+
+
+def draw_bars(
+    ax: Axes, values: xr.DataArray, lower: Any = None, upper: Any = None, *, color: Any = BLUE, **style: Any
+) -> None:
+    """A horizontal bar for each label of the one dimension of `values`, with whiskers if given."""
+    dim = values.dims[0]
+    rows = positions(ax, xr.DataArray([str(name) for name in values[dim].values]), axis="y")
+    ax.barh(rows, values.values, color=color, **style)
+    if lower is not None:
+        ax.hlines(rows, np.asarray(lower), np.asarray(upper), color=INK, linewidth=1)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
