@@ -50,6 +50,8 @@ def advance(
         velocity = draws[step]
         # A Student-t is a normal whose scale has this distribution given z.
         scale = sqrt((dof - 2 + _dot(z, z)) / chi_squares[step]) if dof < np.inf else 1.0
+        if not convex:
+            _jump(walls, z, trial, place, scale, rng)
         for i in range(len(z)):
             trial[i] = z[i]
             velocity[i] *= scale
@@ -57,8 +59,6 @@ def advance(
         bounces = _travel(walls, trial, velocity, place, speed, patience, overlaps)
         # The reverse path has as many bounces, so staying put leaves the distribution exact.
         _move_if(bounces <= patience, walls, z, trial, place)
-        if not convex:
-            _jump(walls, z, trial, place, scale, rng)
         for i in range(len(z)):
             velocity[i] = z[i]
         total += bounces
