@@ -1,4 +1,4 @@
-"""What turns a plain function into a command: option groups, `--scheduler`, and messages that name options."""
+"""What makes a plain function a command: option groups, `--scheduler`, and messages that name options."""
 
 import inspect
 import re

@@ -77,6 +77,8 @@ def _lines(content: bytes) -> list[str]:
 
 
 def _clean(text: str) -> str:
+    # An apostrophe keeps a spreadsheet from running text as a formula, and is no part of the text.
+    text = re.sub(r"""(?<![^\s,;"])'(?=[-=+@])""", "", text)
     return unicodedata.normalize("NFC", _CONTROL.sub("", text))
 
 

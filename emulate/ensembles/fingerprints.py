@@ -1,0 +1,89 @@
+"""What is kept from the one look at each run's values: enough to find failures, copies and static fields."""
+
+import hashlib
+from collections.abc import Collection, Hashable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from emulate.arrays import Array, blocks
+from emulate.ensembles.conventions import is_numeric, is_time
+
+# Fill values of Fortran models, CMIP, CESM, the Unified Model and netCDF, in single precision.
+_MAGNITUDES = (1e20, 1e30, 1e33, 1e35, 1e36, 9.96921e36, 1e37, 1e38, np.inf)
+_NEGATIVE = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768, -(2.0**30))
+SENTINELS = frozenset(np.array([*_NEGATIVE, *_MAGNITUDES, *np.negative(_MAGNITUDES)], np.float32).tolist())
+VALUES_PER_READ = 2**24
+
+
+class Fingerprint(NamedTuple):
+    """A summary of one variable in one run."""
+
+    digest: bytes
+    low: float  # the least value that is no sentinel; NaN if there is none
+    high: float
+    sentinels: tuple[float, ...]
+    steps: int  # time steps up to the last that holds a value; 0 without a time dimension
+
+
+Fingerprints: TypeAlias = dict[Hashable, Fingerprint]
+
+
+def digest(values: Array) -> bytes:
+    """A short stand-in for an array's values."""
+    plain = values.astype(str) if values.dtype.kind == "O" else values
+    return hashlib.sha1(np.ascontiguousarray(plain).view(np.uint8), usedforsecurity=False).digest()
+
+
+def time_axis(dataset: xr.Dataset, dims: Collection[Hashable]) -> int | None:
+    """The position of time among `dims`."""
+    return next((axis for axis, dim in enumerate(dims) if is_time(dataset, dim)), None)
+
+
+def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()) -> Fingerprint:
+    """Summarise values. `missing` are the user's own sentinels, and `time` is the axis of time."""
+    identity = digest(values)
+    if not is_numeric(values):
+        return Fingerprint(identity, 0.0, 0.0, (), 0)
+    precision = values.dtype.type if values.dtype.kind == "f" else float
+    sentinels = [float(precision(value)) for value in missing if (values == precision(value)).any()]
+    while True:
+        if sentinels:
+            values = np.where(np.isin(values, sentinels), np.nan, values)
+        low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
+        found = {value for value in (low, high) if _is_sentinel(value, values)}
+        if not found:
+            return Fingerprint(identity, low, high, tuple(sentinels), _steps(values, time))
+        sentinels += found
+
+
+def fingerprint_runs(
+    outputs: xr.Dataset, dim: Hashable, missing: Collection[float] = ()
+) -> list[Fingerprints]:
+    """The fingerprints of every run along `dim`, from a block of runs at a time."""
+    runs: list[Fingerprints] = [{} for _ in range(outputs.sizes[dim])]
+    for name, array in outputs.data_vars.items():
+        time = time_axis(outputs, [other for other in array.dims if other != dim])
+        for rows in blocks(len(runs), array.size // len(runs), VALUES_PER_READ):
+            block = array.variable.isel({dim: rows}).compute().transpose(dim, ...).values
+            for run, values in zip(runs[rows], block, strict=True):
+                run[name] = fingerprint(np.asarray(values), time, missing)
+    return runs
+
+
+def _is_sentinel(value: float, values: Array) -> bool:
+    """A depth of -999 m lies among other depths. A sentinel stands far from all other values."""
+    if np.isinf(value):
+        return True
+    if not abs(value) < 2e38 or float(np.float32(value)) not in SENTINELS:
+        return False
+    ratios = values / value
+    return not ((ratios > 0.5) & (values != value)).any()
+
+
+def _steps(values: Array, time: int | None) -> int:
+    if time is None:
+        return 0
+    series = np.moveaxis(values, time, 0)
+    return next((step for step in range(len(series), 0, -1) if not np.isnan(series[step - 1]).all()), 0)

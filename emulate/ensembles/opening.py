@@ -1,0 +1,125 @@
+"""From a simulator's files and a table of its inputs to an ensemble."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.ensemble import Ensemble, Problems
+from emulate.ensembles.ids import index_by_id, is_id_name
+from emulate.ensembles.inputs import Design, choose_inputs, design_parts, read_design
+from emulate.ensembles.names import NoIdsError
+from emulate.ensembles.reading import Preprocess, Reader
+from emulate.ensembles.screening import screen
+from emulate.ensembles.sources import PathName, find_files, open_output
+from emulate.ensembles.stacking import Stacked
+from emulate.ensembles.tables import read_table
+from emulate.errors import InputError
+from emulate.labels.wording import warn
+
+
+def open_ensemble(
+    outputs: PathName | Iterable[PathName] | xr.Dataset,
+    design: Design | Iterable[Design] | None = None,
+    *,
+    variables: str | Iterable[str] | None = None,
+    inputs: str | Iterable[str] | None = None,
+    preprocess: Preprocess | None = None,
+    id_column: str | None = None,
+    id_pattern: str | None = None,
+    first_id: int | None = None,
+    dim: str | None = None,
+    netcdf_group: str | None = None,
+    missing: float | Sequence[float] | None = None,
+    keep_copies: bool = False,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Ensemble:
+    """Pair runs with their inputs by id, and leave out those that would spoil a fit.
+
+    Each run is read once, to check it; the outputs that come back are lazy. Whatever is wrong is listed
+    in `.problems` and summed up in one `DataWarning`.
+
+    Args:
+        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, or a Dataset. A run
+            may be split over files by time or variable, and one file may hold all runs.
+        design: The inputs, a row a run: a table's path, a DataFrame, or several of these to stack.
+        variables: The outputs to read. By default, all that differ between runs.
+        inputs: The columns of `design` to use. Without a design, the variables that hold the inputs.
+        preprocess: Takes the Dataset of one run, and returns what is to be emulated.
+        id_column: The design's column of ids, if its name and values do not give it away.
+        id_pattern: Where the id is in a file's path: "run{id}_", or a regular expression with one group.
+        first_id: The id, among the outputs, of the design's first run.
+        dim: The run dimension, if each file holds many runs.
+        netcdf_group: The group to read in each file.
+        missing: Values that mark a failure, besides NaN, -999, 1e20 and the other usual ones.
+        keep_copies: Keep runs whose outputs are exactly those of a run with other inputs.
+        decimal: The decimal mark of tables, as for `read_table`.
+        sheet: The sheet of the design's workbook.
+    """
+    variables, inputs = _names(variables), _names(inputs)
+    named = [*(variables or ()), *(inputs or ())]
+    parts = design_parts(design)
+    problems = Problems()
+
+    def read(part: Design) -> pd.DataFrame:
+        if isinstance(part, pd.DataFrame):
+            return index_by_id(part, id_column, named)
+        return read_table(part, id_column=id_column, keep=named, decimal=decimal, sheet=sheet)
+
+    table = None
+    if parts:
+        whole = read_design(parts, read)
+        # One table may hold both the inputs and the outputs.
+        table = choose_inputs(whole.drop(columns=variables or [], errors="ignore"), inputs, problems)
+    opener = partial(
+        open_output, group=netcdf_group, id_column=None if parts else id_column, keep=named, decimal=decimal
+    )
+    sentinels = [] if missing is None else np.ravel(missing).tolist()
+    reader = Reader(opener, table, inputs, variables, preprocess, first_id, sentinels, problems)
+    if isinstance(outputs, xr.Dataset):
+        table, stacked = reader.one_array([outputs], dim)
+    else:
+        files = find_files(outputs, [part for part in parts if not isinstance(part, pd.DataFrame)])
+        table, stacked = _read_files(reader, files, id_pattern, dim)
+    ensemble = screen(table, stacked, problems, named=variables or (), keep_copies=keep_copies)
+    if problems:
+        warn(f"{len(ensemble)} runs are usable, and there are problems:\n{problems.summary()}")
+    return ensemble
+
+
+def _names(names: str | Iterable[str] | None) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _read_files(
+    reader: Reader, files: list[Path], id_pattern: str | None, dim: str | None
+) -> tuple[pd.DataFrame, Stacked]:
+    if id_pattern is not None and dim is not None:
+        raise InputError(
+            "id_pattern= is for files of one run each, dim= for files of many. Give one of them."
+        )
+    if id_pattern is not None:
+        return reader.separate_runs(files, id_pattern)
+    if dim is None and len(files) > 1:
+        runs = _runs_within(reader.open, files[0])
+        # A run may have members of its own. Files of many runs are far fewer than the table's rows.
+        if runs < 2 or (reader.design is not None and 2 * len(files) > len(reader.design)):
+            try:
+                return reader.separate_runs(files, None)
+            except NoIdsError:
+                if not runs:
+                    raise
+    with ExitStack() as closing:
+        return reader.one_array([closing.enter_context(reader.open(file)) for file in files], dim)
+
+
+def _runs_within(opener: Callable[[Path], xr.Dataset], file: Path) -> int:
+    """The length of the file's dimension that is named like runs, or 0."""
+    with suppress(InputError), opener(file) as dataset:
+        return max((size for dim, size in dataset.sizes.items() if is_id_name(dim)), default=0)
+    return 0

@@ -1,0 +1,157 @@
+"""Reading an ensemble's outputs and pairing them with its rows: run by run, or all runs in one array."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.ensemble import Problem, Problems
+from emulate.ensembles.ids import as_ids, has_ids
+from emulate.ensembles.inputs import echoed_inputs, stored_inputs
+from emulate.ensembles.names import ids_in_names
+from emulate.ensembles.pairing import Pairs, pair_by_id, pair_in_order
+from emulate.ensembles.run_axis import along_runs, run_dimension, take_labels
+from emulate.ensembles.screening import too_few_runs
+from emulate.ensembles.sources import READ_ERRORS, combine, select, without_own_id
+from emulate.ensembles.stacking import Stacked, Stacker
+from emulate.errors import InputError
+from emulate.progress import progress
+
+Preprocess: TypeAlias = Callable[[xr.Dataset], xr.Dataset | xr.DataArray]
+
+
+@dataclass
+class Reader:
+    """Gives the design, indexed by id, and the runs that have a row in it. Notes `problems` on the way."""
+
+    open: Callable[[Path], xr.Dataset]
+    design: pd.DataFrame | None
+    inputs: Sequence[str] | None
+    variables: Sequence[str] | None
+    preprocess: Preprocess | None
+    first_id: int | None
+    missing: Sequence[float]
+    problems: Problems = field(default_factory=Problems)
+
+    def separate_runs(self, files: Sequence[Path], id_pattern: str | None) -> tuple[pd.DataFrame, Stacked]:
+        """Runs that each have files of their own, with the id in their paths."""
+        known = None
+        if self.design is not None and self.first_id is None:
+            known = self.design.index if has_ids(self.design) else pd.RangeIndex(len(self.design) + 1)
+        found = ids_in_names(files, known, id_pattern)
+        strays = [file for file in files if file not in found]
+        self.problems += [
+            Problem(None, "no inputs", f"{file} has no run's id in its name") for file in strays
+        ]
+        grouped: dict[Any, list[Path]] = {}
+        for file, label in zip(found, as_ids(found.values()).tolist(), strict=True):
+            grouped.setdefault(label, []).append(file)
+        labels = sorted(grouped)
+
+        if self.design is None:
+            stacked = self._stack({label: partial(self._opened, grouped[label]) for label in labels})
+            design, outputs = stored_inputs(stacked.outputs, stacked.dim, self.inputs, self.variables)
+            return design, stacked._replace(outputs=outputs)
+        pairs = pair_by_id(self.design, labels, self.first_id)
+        positions = self._positions(pairs, {label: str(grouped[label][0]) for label in labels})
+        stacked = self._stack(
+            {run: partial(self._opened, grouped[labels[at]]) for run, at in positions.items()}
+        )
+        return pairs.design, self._without_echoes(stacked, pairs.design)
+
+    def one_array(self, pieces: Sequence[xr.Dataset], dim: str | None) -> tuple[pd.DataFrame, Stacked]:
+        """Runs that lie along a dimension of one file, or of files that are split by variable or by run."""
+        along = run_dimension(pieces[0], dim, None if self.design is None else len(self.design))
+        outputs, labels = take_labels(combine(pieces), along)
+        design = self.design
+        if design is None:
+            design, outputs = stored_inputs(outputs, along, self.inputs, self.variables)
+            design = design if labels is None else design.set_axis(labels.rename(along))
+        count = outputs.sizes[along]
+        pairs = pair_in_order(design, labels, count, self.first_id)
+        start = self.first_id or 0
+        names = range(start, start + count) if labels is None else labels.tolist()
+        positions = self._positions(pairs, dict.fromkeys(names, "these outputs"))
+        if self.preprocess is None:
+            stacked = along_runs(self._selected([outputs], along), along, positions, self.missing)
+        else:
+            lazy = outputs.chunk({along: 1})
+            stacked = self._stack({run: partial(_one_run, lazy, along, at) for run, at in positions.items()})
+        return pairs.design, self._without_echoes(stacked, pairs.design)
+
+    def _positions(self, pairs: Pairs, sources: dict[Any, str]) -> dict[Hashable, int]:
+        """The position of each run that has a row, in the order of the rows."""
+        for (label, source), run in zip(sources.items(), pairs.ids, strict=True):
+            if run is None:
+                self.problems.append(Problem(label, "no inputs", f"the table has no row for {source}"))
+        positions = {run: position for position, run in enumerate(pairs.ids)}
+        rows = pairs.design.index.tolist()
+        absent = [run for run in rows if run not in positions]
+        self.problems += [Problem(run, "no outputs", "nothing was found for the row") for run in absent]
+        return {run: positions[run] for run in rows if run in positions}
+
+    @contextmanager
+    def _opened(self, files: Sequence[Path]) -> Iterator[list[xr.Dataset]]:
+        with ExitStack() as closing:
+            yield [closing.enter_context(self.open(file)) for file in files]
+
+    def _stack(self, openers: Mapping[Hashable, Callable[[], Any]]) -> Stacked:
+        stacker = Stacker(self.missing)
+        with progress("Checking runs", len(openers)) as advance:
+            for run, opener in openers.items():
+                try:
+                    with opener() as pieces:
+                        stacker.add(run, self._prepared(pieces))
+                except READ_ERRORS as error:
+                    kind = "short" if isinstance(error, _LacksVariableError) else "unreadable"
+                    self.problems.append(Problem(run, kind, str(error)))
+                advance()
+        if not stacker.runs:
+            raise too_few_runs(self.problems)
+        stacked, problems = stacker.stack()
+        self.problems += problems
+        return stacked
+
+    def _prepared(self, pieces: list[xr.Dataset]) -> xr.Dataset:
+        """The wanted variables of one run."""
+        pieces = [without_own_id(piece) for piece in pieces]
+        if self.preprocess is None:
+            return self._selected(pieces)
+        run = combine(pieces).chunk()
+        try:
+            result = self.preprocess(run)
+        except Exception as error:
+            raise InputError(f"preprocess raised {error!r}") from error
+        if isinstance(result, xr.DataArray):
+            result = result.to_dataset(name=result.name or "output")
+        if not isinstance(result, xr.Dataset):
+            raise InputError(f"preprocess must return a Dataset or DataArray; got {type(result).__name__}")
+        return self._selected([result])
+
+    def _selected(self, pieces: list[xr.Dataset], along: str | None = None) -> xr.Dataset:
+        if self.variables is None:
+            return combine(pieces)
+        present = {str(name): array for piece in pieces for name, array in piece.data_vars.items()}
+        offered = [name for name, array in present.items() if along is None or along in array.dims]
+        if absent := [name for name in self.variables if name not in offered]:
+            raise _LacksVariableError(f"The outputs lack {absent[0]!r}. Give variables= from {offered}.")
+        inputs = self.inputs or () if self.design is None else self.design.columns
+        wanted = {*self.variables, *inputs, *(set(present) - set(offered))}
+        return combine([select(piece, wanted) for piece in pieces])
+
+    def _without_echoes(self, stacked: Stacked, design: pd.DataFrame) -> Stacked:
+        echoes = echoed_inputs(stacked.outputs, stacked.dim, design, self.variables or (), self.problems)
+        return stacked._replace(outputs=stacked.outputs.drop_vars(echoes))
+
+
+class _LacksVariableError(InputError):
+    """A variable that the user named is not in the outputs."""
+
+
+def _one_run(outputs: xr.Dataset, dim: str, position: int) -> nullcontext[list[xr.Dataset]]:
+    return nullcontext([outputs.isel({dim: position})])

@@ -1,0 +1,80 @@
+"""Outputs in a table, as labelled arrays."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.conventions import is_time_name
+from emulate.ensembles.ensemble import RUN
+from emulate.ensembles.ids import has_ids, is_id_name
+from emulate.ensembles.numerals import is_number, parse_number
+from emulate.errors import InputError
+
+YEARS = (1000, 3000)
+
+
+def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str] = ()) -> xr.Dataset:
+    """Label the values of a table of outputs. `named` are columns that the user asked for.
+
+    - A row a run: each named column is a variable. Columns headed by numbers or dates, or by nothing,
+      are one variable, which is named after the file.
+    - Several rows a run: the first columns, such as the year, say what each row is for.
+    - A first column of times, and no ids: the series of one run.
+    """
+    first = table.columns[0] if table.index.name is None else table.index.name
+    if is_time_name(first) and first not in named:
+        series = table if table.index.name else table.set_index(first)
+        return xr.Dataset.from_dataframe(series.set_axis(_dates_if_any(series.index)))
+    if not table.index.is_unique:
+        return _from_long(table, path)
+    coords = {RUN: table.index.to_numpy()} if has_ids(table) else {}
+    axis = _column_axis(table.columns[~table.columns.isin(named)])
+    if axis is None:
+        return xr.Dataset({name: (RUN, column.to_numpy()) for name, column in table.items()}, coords)
+    dataset = xr.Dataset({name: (RUN, table[name].to_numpy()) for name in named if name in table}, coords)
+    values = table.drop(columns=list(dataset.data_vars)).to_numpy()
+    return dataset.assign({path.stem: ((RUN, axis.name), values)}).assign_coords({axis.name: axis})
+
+
+def _column_axis(names: pd.Index) -> pd.Index | None:
+    if len(names) < 2:
+        return None
+    if list(names) == [f"x{number}" for number in range(1, len(names) + 1)]:
+        return pd.RangeIndex(len(names), name="column")
+    if not all(map(is_number, names)):
+        dates = _dates_if_any(names)
+        return dates.rename("time") if isinstance(dates, pd.DatetimeIndex) else None
+    numbers = pd.Index([parse_number(name.replace(",", "."), ".") for name in names], name="column")
+    if (numbers % 1 != 0).any():
+        return numbers
+    return numbers.astype(int).rename("year" if YEARS[0] < numbers.min() < YEARS[1] else "column")
+
+
+def _dates_if_any(labels: pd.Index) -> pd.Index:
+    if not pd.api.types.is_string_dtype(labels):
+        return labels
+    dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
+    return labels if dates.hasnans else dates
+
+
+def _from_long(table: pd.DataFrame, path: Path) -> xr.Dataset:
+    rows_per_run = table.index.value_counts().max()
+    keys = [table.index.rename(RUN)]
+    # A column that labels the rows has the same few values in every run.
+    shared = [name for name, column in table.items() if 1 < column.nunique() <= rows_per_run]
+    for name in sorted(shared, key=lambda name: not is_time_name(name)):
+        keys.append(_dates_if_any(pd.Index(table[name])))
+        index = pd.MultiIndex.from_arrays(keys)
+        # Mostly empty cells would mean that these are a few repeated runs, or values, not labels.
+        if index.is_unique and 2 * len(index) > pd.Series(index.levshape).prod():
+            values = table.drop(
+                columns=[other for other in table if other in index.names or is_id_name(other)]
+            )
+            return xr.Dataset.from_dataframe(values.set_axis(index))
+    repeated = table.index[table.index.duplicated()][0]
+    raise InputError(
+        f"{path} has several rows for run {repeated}, and no column, such as the year, that tells them apart "
+        "in every run. Keep one row a run."
+    )
