@@ -70,9 +70,10 @@ def _check_size(size: int) -> None:
 def _lines(content: bytes) -> list[str]:
     from bs4.dammit import UnicodeDammit
 
-    text = _clean(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "")
-    if re.search(r"[\x01-\x08]", text):
-        raise InputError("it is not a text file. Give a CSV, TSV, space-separated or .xlsx table.")
+    decoded = UnicodeDammit(content or b" ", user_encodings=["utf-8", "windows-1252"])
+    text = _clean(decoded.unicode_markup or "")
+    if re.search(r"[\x01-\x08\ufffd]", text):
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     return re.split(r"\r\n?|\n", text)
 
 
@@ -110,7 +111,7 @@ def _split(lines: list[str], separator: str) -> Iterator[Row]:
             elif separator == WIDE_GAP:
                 line = re.sub(r"\s{2,}", "\t", line.strip())
             elif separator == " ":
-                line = line.strip().replace("\t", " ")
+                line = " ".join(line.split())
             yield line + "\n"
 
     reader = csv.reader(prepared(), delimiter=separator.replace(WIDE_GAP, "\t"), skipinitialspace=True)

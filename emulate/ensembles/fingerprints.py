@@ -32,8 +32,9 @@ Fingerprints: TypeAlias = dict[Hashable, Fingerprint]
 
 def digest(values: Array) -> bytes:
     """A short stand-in for an array's values."""
-    plain = values.astype(str) if values.dtype.kind == "O" else values
-    return hashlib.sha1(np.ascontiguousarray(plain).view(np.uint8), usedforsecurity=False).digest()
+    # The repr of a date names its calendar.
+    plain = np.array(list(map(repr, values.flat))) if values.dtype.kind == "O" else values
+    return hashlib.sha1(plain.ravel().view(np.uint8), usedforsecurity=False).digest()
 
 
 def time_axis(dataset: xr.Dataset, dims: Collection[Hashable]) -> int | None:

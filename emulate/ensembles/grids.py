@@ -64,9 +64,9 @@ def _units(variable: xr.Variable) -> str:
 def _same(actual: Array, expected: Array) -> bool:
     """Equal but for round-off: one run may store in single precision what another stores in double."""
     if actual.dtype.kind not in "fiu" or expected.dtype.kind not in "fiu":
-        return np.array_equal(actual.astype(str), expected.astype(str)) or (
-            actual.dtype.kind == expected.dtype.kind == "M" and np.array_equal(actual, expected)
-        )
+        if actual.dtype.kind == expected.dtype.kind == "O":
+            return digest(actual) == digest(expected)
+        return np.array_equal(actual, expected) or np.array_equal(actual.astype(str), expected.astype(str))
     precision = 3e-7 if np.float32 in (actual.dtype, expected.dtype) else 1e-12
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return np.allclose(actual, expected, rtol=0, atol=precision * scale, equal_nan=True)

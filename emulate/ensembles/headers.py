@@ -1,7 +1,6 @@
 """Which row of a table names its columns, and which rows are data."""
 
 import re
-from collections import Counter
 from statistics import median_high
 
 import numpy as np
@@ -84,7 +83,7 @@ def _naming_row(candidates: list[Row]) -> Row:
 
 def _is_units(row: Row) -> bool:
     cells = row.cells[: _reach(row)]
-    marked = [cell for cell in cells if _UNIT.fullmatch(cell)]
+    marked = [cell for cell in cells if _UNIT.fullmatch(cell) and cell.lower() != "n/a"]
     return any(marked) and 2 * len(marked) >= len(cells) and not any(map(is_number, cells))
 
 
@@ -122,7 +121,7 @@ def _short_header(row: Row, body: list[Row], separator: str | None) -> list[str]
 
 
 def _rectangle(names: list[str], body: list[Row], width: int) -> tuple[list[str], list[Row]]:
-    """Refuse ragged rows and repeated names, and drop columns that have neither a name nor a value."""
+    """Refuse ragged rows, and drop columns that have neither a name nor a value."""
     needed = max((position for position, name in enumerate(names, start=1) if name), default=0)
     needed = min(needed, width) if names else width
     for row in body:
@@ -135,8 +134,6 @@ def _rectangle(names: list[str], body: list[Row], width: int) -> tuple[list[str]
     padded = [row.cells + [""] * (width - len(row.cells)) for row in body]
     labels = names + [""] * (width - len(names))
     used = [column for column in range(width) if labels[column] or any(cells[column] for cells in padded)]
-    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
-        raise InputError(f"more than one column is named {repeated[0]!r}. Rename or delete one of them.")
     rows = [
         Row(row.line, [cells[column] for column in used]) for row, cells in zip(body, padded, strict=True)
     ]

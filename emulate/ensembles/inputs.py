@@ -1,6 +1,7 @@
 """The table of inputs: from design files, or from variables that were saved with the outputs."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ from emulate.labels.dimensions import PARAMETER_NAMES
 
 Design: TypeAlias = PathName | pd.DataFrame
 
+DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2,4}\b")
 # Tables are often printed with three or four digits.
 ROUNDING = 1e-2
 
@@ -60,6 +62,12 @@ def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Pr
                 f"The table has no column {absent[0]!r}. Give inputs= from {list(table.columns)}."
             )
         return table[list(dict.fromkeys(names))]
+    for name, column in table.items():
+        if column.nunique() > 1 and not is_numeric(column.to_numpy()) and _holds_dates(column):
+            raise InputError(
+                f"The column {name!r} holds dates. Give them as numbers, such as the day of the year, "
+                "or name the other columns with inputs=."
+            )
     unused = dict.fromkeys(label_columns(table), "only labels the runs")
     for name, column in table.items():
         if column.isna().all() or (
@@ -70,6 +78,10 @@ def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Pr
     if len(unused) == table.shape[1]:
         raise InputError("The table has no columns of inputs. Check it, or name them with inputs=.")
     return table.drop(columns=list(unused))
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    return all(DATE.match(str(value)) for value in column.dropna())
 
 
 def stored_inputs(

@@ -119,14 +119,21 @@ def _by_number(names: dict[Path, str], known: pd.Index | None) -> dict[Path, str
             "table is in them. Give id_pattern= or id_column=, or dim= if each file holds many runs."
         )
 
-    def merit(place: _Place) -> tuple[bool, bool, int, int]:
+    shapes = [_shape(name) for name in names.values()]
+
+    def spread(place: _Place) -> int:
+        """How many files the number tells apart. The 2 of co2_7.nc tells none."""
+        return len(set(zip(shapes, place.numbers, strict=True)))
+
+    def merit(place: _Place) -> tuple[bool, bool, int, int, int]:
         distinct = set(place.numbers)
         matched = len(distinct if known is None else distinct & set(known))
-        return 2 * matched >= len(distinct), place.word not in _PIECE_WORDS, matched, matched - len(distinct)
+        plausible = 2 * matched >= len(distinct)
+        return plausible, place.word not in _PIECE_WORDS, matched, matched - len(distinct), spread(place)
 
     best, *others = sorted(places, key=merit, reverse=True)
     for other in others:
-        if merit(other)[:2] == merit(best)[:2] and len(set(other.numbers)) == len(set(best.numbers)):
+        if merit(other)[:2] == merit(best)[:2] and spread(other) == spread(best):
             raise InputError(
                 f"More than one number in {next(iter(names.values()))!r} could be the id of the run. "
                 f"Give id_pattern={best.pattern!r} or id_pattern={other.pattern!r}."
@@ -134,14 +141,18 @@ def _by_number(names: dict[Path, str], known: pd.Index | None) -> dict[Path, str
     return {file: str(number) for file, number in zip(names, best.numbers, strict=True)}
 
 
+def _shape(name: str) -> str:
+    return re.sub(r"\d+", "*", name)
+
+
 def _without_strays(names: dict[Path, str]) -> dict[Path, str]:
     """Leave out the odd name, such as landmask_v2, among names that differ from others in numbers only."""
-    shapes = {file: re.sub(r"\d+", "0", name) for file, name in names.items()}
+    shapes = {file: _shape(name) for file, name in names.items()}
     counts = Counter(shapes.values())
     regular = {file: name for file, name in names.items() if counts[shapes[file]] > 1}
     if 2 * len(regular) > len(names):
         return regular
-    return {file: name for file, name in names.items() if "0" in shapes[file]} or names
+    return {file: name for file, name in names.items() if "*" in shapes[file]} or names
 
 
 def _places(names: list[str]) -> list[_Place]:
@@ -161,8 +172,6 @@ def _places(names: list[str]) -> list[_Place]:
     for key, (first, word) in located[0].items():
         if all(key in one for one in located):
             values = tuple(int(one[key][0][0]) for one in located)
-            before_id, after_id = (
-                re.sub(r"\d+", "*", part) for part in (names[0][: first.start()], names[0][first.end() :])
-            )
-            places.setdefault(values, _Place(values, word, f"{before_id}{{id}}{after_id}"))
+            pattern = f"{_shape(names[0][: first.start()])}{{id}}{_shape(names[0][first.end() :])}"
+            places.setdefault(values, _Place(values, word, pattern))
     return list(places.values())

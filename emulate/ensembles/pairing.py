@@ -1,5 +1,6 @@
 """Pairing the rows of a design with runs, by id."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -32,10 +33,11 @@ def pair_by_id(design: pd.DataFrame, labels: Sequence[object], first_id: int | N
         start = _first_number(numbers, len(design)) if first_id is None else first_id
         design = design.set_axis(pd.Index(list(range(start, start + len(design)))))
     rows = numbers_in(design.index)
-    by_name = {tokens(one): one for one in design.index} if design.index.dtype.kind != "i" else {}
-    if len(by_name) == len(design) and any(tokens(one) in by_name for one in found) and first_id is None:
-        lookup, keys = by_name, [tokens(one) for one in found]
-    elif rows is not None and rows.is_unique and numbers is not None:
+    named = design.index.dtype.kind != "i"
+    if named and first_id is None and (found.dtype.kind != "i" or rows is None):
+        key = tokens if len(set(map(tokens, design.index))) == len(design) else str
+        lookup, keys = {key(one): one for one in design.index}, [key(one) for one in found]
+    elif rows is not None and numbers is not None:
         if first_id is None:
             _check_same_base(numbers, rows)
         shift = 0 if first_id is None else first_id - rows.min()
@@ -46,8 +48,10 @@ def pair_by_id(design: pd.DataFrame, labels: Sequence[object], first_id: int | N
     if all(one is None for one in ids):
         raise InputError(
             f"None of the runs ({name_runs(found.tolist())}) is in the table, whose ids are "
-            f"{name_runs(design.index.tolist())}. Check the table, or give id_column=, id_pattern= or first_id=."
+            f"{name_runs(design.index.tolist())}. Check it, or give id_column=, id_pattern= or first_id=."
         )
+    if repeated := [one for one, count in Counter(ids).items() if count > 1 and one is not None]:
+        raise InputError(f"Several of the runs' ids stand for {repeated[0]}. Keep one of these runs.")
     return Pairs(design, ids)
 
 

@@ -15,9 +15,10 @@ from emulate.ensembles.ids import as_ids, has_ids
 from emulate.ensembles.inputs import echoed_inputs, stored_inputs
 from emulate.ensembles.names import ids_in_names
 from emulate.ensembles.pairing import Pairs, pair_by_id, pair_in_order
+from emulate.ensembles.pieces import combine, select
 from emulate.ensembles.run_axis import along_runs, run_dimension, take_labels
 from emulate.ensembles.screening import too_few_runs
-from emulate.ensembles.sources import READ_ERRORS, combine, select, without_own_id
+from emulate.ensembles.sources import READ_ERRORS, without_own_id
 from emulate.ensembles.stacking import Stacked, Stacker
 from emulate.errors import InputError
 from emulate.progress import progress

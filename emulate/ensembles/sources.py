@@ -3,14 +3,14 @@
 import glob
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import xarray as xr
 
-from emulate.ensembles.conventions import grid_descriptions, is_time
+from emulate.ensembles.conventions import grid_descriptions
 from emulate.ensembles.ids import is_id_name
 from emulate.ensembles.tables import TABLE_SUFFIXES, read_table
 from emulate.ensembles.tabular import table_to_dataset
@@ -91,42 +91,6 @@ def open_file(path: PathName, group: str | None = None) -> xr.Dataset:
         dataset.close()
         raise InputError(f"{path} holds no variables to emulate.{_offer_groups(source, engine)}")
     return dataset.set_coords(grid_descriptions(dataset))
-
-
-def select(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
-    """Those of the variables `names` that exist, with the grid and the areas of its cells."""
-    present = [name for name in names if name in dataset.data_vars]
-    measures = " ".join(str(dataset[name].attrs.get("cell_measures", "")) for name in present).split()
-    dataset = dataset.set_coords(set(measures) & set(dataset.data_vars) - set(present))
-    return dataset.drop_vars(set(dataset.data_vars) - set(present))
-
-
-def combine(pieces: Sequence[xr.Dataset]) -> xr.Dataset:
-    """Join files that are split by variable or along a coordinate, in the order of that coordinate."""
-    pieces = [piece for piece in pieces if piece.data_vars] or pieces[:1]
-    if len(pieces) == 1:
-        return pieces[0]
-    # One variable may be at a height of 2 m and another at 10 m.
-    scalars = {
-        (name, str(one.values)) for piece in pieces for name, one in piece.coords.items() if not one.ndim
-    }
-    clashing = {name for name, value in scalars if (name, value) != min(s for s in scalars if s[0] == name)}
-    try:
-        whole = xr.combine_by_coords(
-            [piece.drop_vars(clashing, errors="ignore").chunk() for piece in pieces],
-            data_vars="minimal",
-            coords="minimal",
-            compat="no_conflicts",
-            join="exact",
-            combine_attrs="override",
-        )
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{len(pieces)} files do not fit together by variable or along a coordinate: some overlap, "
-            "repeat each other or are missing. Check the pattern, id_pattern= and variables=."
-        ) from error
-    # A restart writes the last step of the file before it once more.
-    return whole.drop_duplicates([dim for dim in whole.indexes if is_time(whole, dim)], keep="last")  # type: ignore[return-value]
 
 
 def _contents(path: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Tables as people save them."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -13,7 +14,7 @@ from emulate.arrays import Array
 from emulate.ensembles.cells import WORKBOOKS, Row, read_rows
 from emulate.ensembles.headers import split_header
 from emulate.ensembles.ids import index_by_id, is_id_name
-from emulate.ensembles.numerals import decimal_mark, is_missing, parse_number, resembles_number
+from emulate.ensembles.numerals import decimal_mark, is_missing, is_number, parse_number, resembles_number
 from emulate.errors import InputError
 from emulate.settings import check_choice
 
@@ -59,6 +60,9 @@ def _frame(names: list[str], body: list[Row], decimal: str | None, id_column: st
         raise InputError(f"the column with {cell!r} on line {line} has no name. Name it or delete it.")
     if decimal is None and any("," in "".join(column) for column in columns):
         decimal = decimal_mark((row.line, cell) for row in body for cell in row.cells)
+    names = [_plain_name(name, decimal or ".") for name in names]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"more than one column is named {repeated[0]!r}. Rename or delete one of them.")
     values = {}
     for name, cells in zip(names, columns, strict=True):
         numbers = _numbers(cells, decimal or ".")
@@ -69,6 +73,12 @@ def _frame(names: list[str], body: list[Row], decimal: str | None, id_column: st
             _check_text(name, cells, lines, decimal or ".")
         values[name] = np.array([cell or None for cell in cells], dtype=object)
     return pd.DataFrame(values)
+
+
+def _plain_name(name: str, decimal: str) -> str:
+    """A name that is a number, in its shortest form: 1.861e+03 is 1861."""
+    number = parse_number(name, decimal) if is_number(name) else None
+    return name if number is None else f"{number:.15g}"
 
 
 def _numbers(cells: Sequence[str], decimal: str) -> Array | None:

@@ -9,7 +9,7 @@ import xarray as xr
 from emulate.ensembles.conventions import is_time_name
 from emulate.ensembles.ensemble import RUN
 from emulate.ensembles.ids import has_ids, is_id_name
-from emulate.ensembles.numerals import is_number, parse_number
+from emulate.ensembles.numerals import is_number
 from emulate.errors import InputError
 
 YEARS = (1000, 3000)
@@ -46,7 +46,7 @@ def _column_axis(names: pd.Index) -> pd.Index | None:
     if not all(map(is_number, names)):
         dates = _dates_if_any(names)
         return dates.rename("time") if isinstance(dates, pd.DatetimeIndex) else None
-    numbers = pd.Index([parse_number(name.replace(",", "."), ".") for name in names], name="column")
+    numbers = pd.Index(names.astype(float), name="column")
     if (numbers % 1 != 0).any():
         return numbers
     return numbers.astype(int).rename("year" if YEARS[0] < numbers.min() < YEARS[1] else "column")

@@ -1,0 +1,283 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import emulate as em
+from emulate.ensembles import stacking
+
+IDS = [10, 2, 0, 1, 11, 3]
+DESIGN = pd.DataFrame({"id": IDS, "a": np.array(IDS) / 7 + 0.5, "b": np.cos(IDS)})
+TIME = xr.date_range("2001-01-01", periods=4, freq="MS", calendar="360_day", use_cftime=True)
+PATTERN = np.arange(1.0, 13).reshape(4, 3)
+
+
+def simulate(run):
+    a = run / 7 + 0.5
+    return xr.Dataset(
+        {
+            "tas": (("time", "lat"), a * PATTERN, {"units": "K", "grid_mapping": "crs"}),
+            "season": ((), a + 100, {"units": "days"}),
+            "land": ("lat", [1, 0, 1]),
+            "lat_bnds": (("lat", "bnds"), [[-1, 1], [1, 3], [3, 5]]),
+            "crs": ((), 0, {"grid_mapping_name": "latitude_longitude"}),
+        },
+        {"time": TIME, "lat": ("lat", [0.1, 2.0, 4.0], {"bounds": "lat_bnds"})},
+    )
+
+
+def all_runs(dim="member"):
+    return xr.concat(map(simulate, IDS), pd.Index(IDS, name=dim), data_vars=["tas", "season"])
+
+
+def write_runs(folder, changes=None):
+    for run in IDS:
+        (changes or {}).get(run, lambda same: same)(simulate(run)).to_netcdf(folder / f"g50_id_{run}_0.nc")
+
+
+def assert_paired(runs, ids=IDS, name="tas"):
+    assert runs.inputs.index.tolist() == runs.outputs[runs.dim].values.tolist() == ids
+    expected = runs.inputs.a.to_numpy()[:, None, None] * PATTERN
+    np.testing.assert_allclose(runs.outputs[name].transpose(runs.dim, "time", "lat"), expected, rtol=1e-6)
+
+
+def open_noisily(*arguments, **options):
+    with pytest.warns(em.DataWarning, match="there are problems"):
+        return em.open_ensemble(*arguments, **options)
+
+
+def test_a_file_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(stacking, "KEEP_BYTES", 0)
+    write_runs(tmp_path)
+    DESIGN.to_csv(tmp_path / "design.csv", index=False)
+    for outputs in (tmp_path, f"{tmp_path}/*", sorted(tmp_path.glob("*.nc"))):
+        runs = em.open_ensemble(outputs, design=tmp_path / "design.csv")
+        assert_paired(runs)
+    assert not runs.problems
+    assert list(runs.inputs) == ["a", "b"]
+    assert list(runs.outputs.data_vars) == ["tas", "season"]
+    assert runs.outputs.tas.chunks
+    assert runs.outputs.season.dtype == float
+    assert runs.outputs.time.dt.calendar == "360_day"
+    for name in ("land", "lat_bnds", "crs"):
+        assert runs.outputs.coords[name].variable.identical(simulate(0)[name].variable)
+    # A cluster's workers get the lazy arrays this way.
+    assert_paired(pickle.loads(pickle.dumps(runs)))
+
+
+def test_large_variables_are_read_in_slabs(tmp_path, monkeypatch):
+    for name, value in {"KEEP_BYTES": 0, "WHOLE_RUNS_BYTES": 0, "SLAB_BYTES": 100, "CHUNK_BYTES": 40}.items():
+        monkeypatch.setattr(stacking, name, value)
+    write_runs(tmp_path, {2: lambda run: run.transpose("lat", ...)})
+    runs = em.open_ensemble(tmp_path, DESIGN)
+    assert runs.outputs.tas.data.chunksize == (2, 1, 2)
+    assert_paired(runs)
+    np.testing.assert_allclose(runs.outputs.tas.sel(run=2).isel(lat=1), simulate(2).tas[:, 1])
+
+
+def test_runs_split_by_time_and_variable(tmp_path):
+    for run in IDS:
+        (folder := tmp_path / f"LHC{run:04d}").mkdir()
+        whole = simulate(run)[["tas"]]
+        # The parts sort in the wrong order, and share a step.
+        for part, steps in {9: slice(0, 3), 10: slice(2, 4)}.items():
+            whole.isel(time=steps).assign_coords(height=2).to_netcdf(folder / f"tas_{part}.nc")
+        whole.rename(tas="u10").assign_coords(height=10).to_netcdf(folder / "u10.nc")
+    (tmp_path / "LHC0003/tas_10.nc").unlink()
+    runs = open_noisily(tmp_path, DESIGN)
+    assert runs.problems.runs() == [3]
+    assert_paired(runs, IDS[:-1])
+    assert_paired(runs, IDS[:-1], "u10")
+    assert_paired(em.open_ensemble(tmp_path, DESIGN, variables="u10"), name="u10")
+
+
+@pytest.mark.parametrize("layout", ["file", "zarr", "by variable", "in batches", "unlabelled", "memory"])
+def test_runs_along_a_dimension(tmp_path, layout):
+    outputs, design = all_runs().transpose("lat", ...), DESIGN
+    if layout == "zarr":
+        outputs.to_zarr(tmp_path / "all.zarr", zarr_format=2)
+    elif layout == "by variable":
+        outputs.drop_vars("tas").to_netcdf(tmp_path / "co2.nc")
+        outputs[["tas"]].to_netcdf(tmp_path / "t10.nc")
+    elif layout == "in batches":
+        outputs.isel(member=[0, 1, 2]).to_netcdf(tmp_path / "batch1.nc")
+        outputs.isel(member=[3, 4, 5]).to_netcdf(tmp_path / "batch2.nc")
+    elif layout == "unlabelled":
+        outputs.sortby("member").drop_vars("member").rename_dims(member="record").to_netcdf(
+            tmp_path / "all.nc"
+        )
+        design = DESIGN.sort_values("id")
+    else:
+        outputs.sortby("member").to_netcdf(tmp_path / "all.nc")
+    runs = em.open_ensemble(outputs if layout == "memory" else tmp_path, design)
+    assert_paired(runs, design.id.tolist())
+    assert runs.outputs.tas.chunks
+    assert runs.outputs.coords["land"].dims == ("lat",)
+
+
+def test_runs_with_a_run_dimension_of_their_own(tmp_path):
+    write_runs(tmp_path, dict.fromkeys(IDS, lambda run: run.assign(tas=run.tas.expand_dims(run=2))))
+    runs = em.open_ensemble(tmp_path, DESIGN)
+    assert runs.outputs.tas.dims == ("member", "run", "time", "lat")
+    assert runs.dim == "member"
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_preprocess_sees_one_run_at_a_time(tmp_path, together):
+    all_runs().to_netcdf(tmp_path / "all.nc") if together else write_runs(tmp_path)
+    runs = em.open_ensemble(tmp_path, DESIGN, preprocess=lambda run: run.tas.mean().rename("mean"))
+    np.testing.assert_allclose(runs.outputs["mean"], 6.5 * DESIGN.a)
+    with pytest.raises(em.InputError, match="preprocess raised KeyError"):
+        em.open_ensemble(tmp_path, DESIGN, preprocess=lambda run: run["rain"])
+
+
+def test_a_misspelt_variable(tmp_path):
+    write_runs(tmp_path)
+    with pytest.raises(em.InputError, match=r"lack 'tos'.*\['tas', 'season', 'land'\]"):
+        em.open_ensemble(tmp_path, DESIGN, variables=["tos"])
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "detail"),
+    [
+        (lambda run: run.assign(tas=run.tas * np.nan), "failed", "tas is NaN throughout"),
+        (lambda run: run.assign(tas=run.tas * 0 - 999), "failed", "tas is -999 throughout"),
+        (lambda run: run.assign(tas=run.tas.where(run.lat > 1, 1e20)), "failed", "1e+20 in places"),
+        (
+            lambda run: run.assign(season=np.inf).assign(
+                season=lambda r: r.season.assign_attrs(units="days")
+            ),
+            "failed",
+            "season is inf",
+        ),
+        (lambda run: run.assign(tas=run.tas.where(run.time < TIME[2])), "short", "after 2 of 4 time steps"),
+        (lambda run: run.isel(time=[0, 1]), "short", "time has length 2, not 4"),
+        (lambda run: run.isel(time=[]), "short", "time has length 0"),
+        (lambda run: run.drop_vars("tas"), "short", "lacks tas"),
+        (lambda run: run.isel(lat=[0, 1]), "different grid", "lat has length 2"),
+        (lambda run: run.assign_coords(lat=run.lat + 0.01), "different grid", "lat has other values"),
+        (lambda run: run.convert_calendar("noleap", align_on="date"), "different grid", "time"),
+        (
+            lambda run: run.assign(tas=run.tas.assign_attrs(units="degC")),
+            "different units",
+            "'degC', not 'K'",
+        ),
+    ],
+)
+def test_a_bad_first_run_is_named_and_left_out(tmp_path, change, kind, detail):
+    write_runs(tmp_path, {10: change})
+    runs = open_noisily(tmp_path, DESIGN)
+    [problem] = runs.problems
+    assert problem[:2] == (10, kind)
+    assert detail in problem.detail
+    assert_paired(runs, IDS[1:])
+
+
+def test_round_off_in_coordinates_is_no_other_grid(tmp_path):
+    write_runs(tmp_path, {2: lambda run: run.assign_coords(lat=run.lat.astype("float32"))})
+    assert_paired(em.open_ensemble(tmp_path, DESIGN))
+
+
+def test_missing_extra_and_damaged_files(tmp_path):
+    write_runs(tmp_path)
+    (tmp_path / "g50_id_2_0.nc").rename(tmp_path / "g50_id_77_0.nc")
+    (tmp_path / "g50_id_1_0.nc").write_bytes(b"")
+    simulate(3).to_netcdf(classic := tmp_path / "g50_id_3_0.nc", format="NETCDF3_CLASSIC")
+    classic.write_bytes(classic.read_bytes()[:-8])
+    runs = open_noisily(tmp_path, DESIGN)
+    found = {problem.run: problem.kind for problem in runs.problems}
+    assert found == {77: "no inputs", 2: "no outputs", 1: "unreadable", 3: "unreadable"}
+    assert "g50_id_77_0.nc" in str(runs.problems)
+    assert_paired(runs, [10, 0, 11])
+
+
+def test_copies():
+    outputs = all_runs()[["tas"]]
+    outputs.tas.loc[{"member": 1}] = outputs.tas.sel(member=2)
+    runs = open_noisily(outputs, DESIGN)
+    assert runs.problems.runs("copy") == [1]
+    assert_paired(runs, [10, 2, 0, 11, 3])
+    assert len(open_noisily(outputs, DESIGN, keep_copies=True)) == 6
+
+    repeated = DESIGN.set_index("id")
+    repeated.loc[1] = repeated.loc[2]
+    assert len(em.open_ensemble(outputs, repeated)) == 6
+
+
+def test_runs_that_die_out_are_kept():
+    outputs = all_runs()[["tas"]]
+    outputs.tas.loc[{"member": [2, 0, 3]}] = 0
+    runs = open_noisily(outputs, DESIGN)
+    assert len(runs) == 6
+    assert runs.problems.runs("flat") == [0, 3]
+
+
+def test_sentinels_are_told_from_values():
+    outputs = all_runs()[["tas"]]
+    masked = open_noisily(outputs.where(outputs.lat > 1, -9999), DESIGN)
+    xr.testing.assert_equal(masked.outputs.tas.isnull().all(["run", "time"]), outputs.lat < 1)
+    assert len(masked) == 6
+
+    depths = -900 - outputs
+    depths.tas[0, 0, 0] = -999
+    assert not em.open_ensemble(depths, DESIGN).problems
+    outputs.tas[0] = -1
+    assert open_noisily(outputs, DESIGN, missing=-1).problems.runs("failed") == [10]
+
+
+def test_nothing_to_emulate(tmp_path):
+    write_runs(tmp_path, dict.fromkeys(IDS, lambda run: run[["land"]]))
+    with pytest.raises(em.InputError, match="nothing to emulate"):
+        em.open_ensemble(tmp_path, DESIGN)
+
+
+def test_times_that_cannot_be_decoded_stay_numbers(tmp_path):
+    time = ("time", [0, 1, 2, 3], {"units": "days since 0000-01-01", "calendar": "none"})
+    write_runs(tmp_path, dict.fromkeys(IDS, lambda run: run.assign_coords(time=time)))
+    assert em.open_ensemble(tmp_path, DESIGN).outputs.time.attrs["calendar"] == "none"
+
+
+def test_the_design_is_checked():
+    design = DESIGN.assign(note=list("uvwxyz"), b=[np.nan, 1, 2, 3, 4, 5.5])
+    runs = open_noisily(all_runs(), design)
+    assert list(runs.inputs) == ["a", "b"]
+    assert runs.problems.runs("no inputs") == [10]
+    with pytest.raises(em.InputError, match="more than one row for the id 2"):
+        em.open_ensemble(all_runs(), [DESIGN, DESIGN[1:2]])
+    with pytest.raises(em.InputError, match="'sown' holds dates"):
+        em.open_ensemble(all_runs(), DESIGN.assign(sown=["2020-03-01", "2020-04-01"] * 3))
+
+
+def test_inputs_saved_with_the_outputs(tmp_path):
+    write_runs(tmp_path, {run: lambda one, run=run: one.assign(a=run / 7 + 0.5) for run in IDS})
+    assert_paired(em.open_ensemble(tmp_path, inputs="a", variables="tas"), sorted(IDS))
+    assert "a" not in em.open_ensemble(tmp_path, DESIGN).outputs
+    swapped = DESIGN.assign(id=[2, 10, *IDS[2:]])
+    assert open_noisily(tmp_path, swapped).problems.runs("other inputs") == [2, 10]
+
+    x = xr.DataArray(DESIGN[["a", "b"]].to_numpy(), {"member": IDS, "parameter": ["a", "b"]})
+    assert_paired(em.open_ensemble(all_runs().assign(x=x), variables="tas"))
+
+
+@pytest.mark.parametrize("layout", ["wide", "long", "a file a run"])
+def test_series_in_tables(tmp_path, layout):
+    series = pd.DataFrame(np.outer(DESIGN.a, [3, 1, 2]), pd.Index(IDS, name="run"), [1990, 1991, 1992])
+    long = series.rename_axis(columns="year").stack().rename("npp")
+    if layout == "a file a run":
+        for run in IDS:
+            long[run].to_csv(tmp_path / f"out{run}.csv")
+    else:
+        (series if layout == "wide" else long).sort_index().to_csv(tmp_path / "npp.csv")
+    npp = em.open_ensemble(tmp_path, DESIGN).outputs.npp
+    assert npp.year.values.tolist() == [1990, 1991, 1992]
+    np.testing.assert_allclose(npp.transpose("run", "year"), series)
+
+
+def test_one_table_of_inputs_and_outputs(tmp_path):
+    DESIGN.assign(crop=DESIGN.a**2).to_csv(path := tmp_path / "all.csv", index=False)
+    for runs in (em.open_ensemble(path, variables="crop"), em.open_ensemble(path, path, variables="crop")):
+        assert list(runs.inputs) == ["a", "b"]
+        assert list(runs.outputs.data_vars) == ["crop"]
+        np.testing.assert_allclose(runs.outputs.crop, runs.inputs.a**2)
