@@ -10,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from emulate.diagnostics.drawing import draw_bars, draw_series, label, plain, positions, with_units
+from emulate.labels.grids import describe_axis
 
 # More cells than this along an axis, or points in all, would share pixels.
 MOST_CELLS = 600
@@ -46,7 +47,7 @@ def draw_field(
         ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.035, 1))).ax.tick_params(labelsize=8)
     elif field.ndim == 0:
         draw_bars(ax, field.expand_dims(value=[""]))
-    elif is_ordered(field[field.dims[0]]):
+    elif kind_of(field, field.dims[0]) != "category":
         draw_series(ax, field)
     else:
         draw_bars(ax, field)
@@ -57,9 +58,9 @@ def is_picture(field: xr.DataArray) -> bool:
     return field.squeeze().ndim > 1 or _lat_lon(field.squeeze(drop=True)) is not None
 
 
-def is_ordered(coordinate: xr.DataArray) -> bool:
-    """Whether a coordinate holds numbers or dates, and not names."""
-    return coordinate.dtype.kind in "iufmM" or hasattr(coordinate.values[0], "calendar")
+def kind_of(field: xr.DataArray, dim: Any) -> str:
+    """What a dimension is: "time", "latitude", "longitude", "category" or "other"."""
+    return describe_axis(field[dim]).kind
 
 
 def picture_dims(field: xr.DataArray) -> tuple[Any, ...]:
@@ -67,26 +68,14 @@ def picture_dims(field: xr.DataArray) -> tuple[Any, ...]:
     if (places := _lat_lon(field)) is not None:
         return tuple(dict.fromkeys(places[0].dims + places[1].dims))[-2:]
     longest = sorted(field.dims, key=lambda dim: field.sizes[dim])[-2:]
-    # Time reads from left to right, and latitude from bottom to top.
-    return tuple(sorted(longest, key=lambda dim: (_is_time(field[dim]), field.dims.index(dim))))
-
-
-def _is_time(coordinate: xr.DataArray) -> bool:
-    return coordinate.name == "time" or (is_ordered(coordinate) and coordinate.dtype.kind not in "iuf")
+    # Time reads from left to right.
+    return tuple(sorted(longest, key=lambda dim: (kind_of(field, dim) == "time", field.dims.index(dim))))
 
 
 def _lat_lon(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
     """The latitude and longitude coordinates, if the field has both."""
-    lat, lon = _find(field, "latitude", "degrees_north"), _find(field, "longitude", "degrees_east")
-    return None if lat is None or lon is None else (lat, lon)
-
-
-def _find(field: xr.DataArray, kind: str, units: str) -> xr.DataArray | None:
-    for name, values in field.coords.items():
-        marks = {str(mark).lower() for mark in (name, *map(values.attrs.get, ("standard_name", "units")))}
-        if values.ndim and values.dtype.kind in "iuf" and marks & {kind, kind[:3], units}:
-            return values
-    return None
+    found = {describe_axis(values).kind: values for values in field.coords.values() if values.ndim}
+    return (found["latitude"], found["longitude"]) if {"latitude", "longitude"} <= set(found) else None
 
 
 def _draw_points(ax: Axes, field: xr.DataArray, **colours: Any) -> ScalarMappable:
@@ -101,7 +90,7 @@ def _draw_points(ax: Axes, field: xr.DataArray, **colours: Any) -> ScalarMappabl
 def _draw_cells(ax: Axes, field: xr.DataArray, **colours: Any) -> ScalarMappable:
     """A regular or curvilinear grid. The latter is drawn on its own axes, where it has no seam."""
     field = field.assign_coords({dim: field[dim] for dim in field.dims})
-    field = field.sortby([dim for dim in field.dims if is_ordered(field[dim])] or [])
+    field = field.sortby([dim for dim in field.dims if kind_of(field, dim) != "category"])
     steps = {dim: ceil(size / MOST_CELLS) for dim, size in field.sizes.items()}
     rows, columns = (field[dim][:: steps[dim]] for dim in field.dims)
     across, up = positions(ax, columns), positions(ax, rows, axis="y")

@@ -1,0 +1,245 @@
+"""The figures of a validation, each chosen to suit the variable's dimensions."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, TwoSlopeNorm
+from matplotlib.figure import Figure
+from scipy import special
+
+from emulate.arrays import Array
+from emulate.diagnostics.drawing import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    draw_series,
+    label,
+    panels,
+    plain,
+    positions,
+    with_units,
+)
+from emulate.diagnostics.maps import draw_field, is_picture, kind_of
+from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL
+from emulate.diagnostics.widths import Errors
+
+if TYPE_CHECKING:
+    from emulate.diagnostics.validation import Validation
+
+MOST_POINTS = 600
+MOST_INPUTS = 40
+# Standardised errors beyond this are drawn at the edge, as triangles.
+EDGE = 6.0
+
+
+def plot_errors(check: "Validation", name: str) -> Figure:
+    """Predicted against simulated, the errors' quantiles, and the pivoted errors."""
+    errors = check.by_variable[name]
+    figure, (scatter, quantiles, ordered) = panels(3, height=3.1)
+    _draw_predictions(scatter, errors)
+    label(scatter, with_units(_variable(check, name, check.trial.mean[0])), "simulated", "predicted")
+
+    z = errors.z[~np.isnan(errors.z)]
+    ranks = np.unique(np.linspace(0, len(z) - 1, MOST_POINTS).round().astype(int))
+    quantiles.axline((0, 0), slope=1, color=GREY, linewidth=1)
+    _draw_errors(quantiles, special.ndtri((ranks + 0.5) / len(z)), np.sort(z)[ranks], guides=False)
+    label(quantiles, "Quantiles of the errors", "normal quantile", "standardised error")
+
+    if errors.pivoted is None:
+        along = np.arange(len(errors.rows))
+        label(
+            ordered, "Errors in order", "step" if errors.serial else "run", _draw_runs(ordered, along, errors)
+        )
+    else:
+        _draw_errors(ordered, np.arange(len(errors.pivoted.errors)), errors.pivoted.errors)
+        label(ordered, "Pivoted-Cholesky errors", "pivot order", "standardised error")
+    return figure
+
+
+def plot_inputs(check: "Validation", name: str) -> Figure:
+    """Each run's standardised error against each input."""
+    errors = check.by_variable[name]
+    inputs = check.inputs.iloc[errors.rows, :MOST_INPUTS]
+    columns = 3 if inputs.shape[1] in (5, 6, 9) else 4 if inputs.shape[1] < 9 else 5
+    figure, axes = panels(inputs.shape[1], columns, height=1.8, sharey=True)
+    for ax, (parameter, values) in zip(axes, inputs.items(), strict=True):
+        levels, codes = np.unique(
+            values.to_numpy(None if values.dtype.kind in "iuf" else str), return_inverse=True
+        )
+        measure = _draw_runs(ax, positions(ax, xr.DataArray(levels, name=str(parameter)))[codes], errors)
+    figure.supylabel(measure, fontsize=9)
+    if check.inputs.shape[1] > MOST_INPUTS:
+        figure.suptitle(f"The first {MOST_INPUTS} of {check.inputs.shape[1]} inputs", fontsize=10)
+    return figure
+
+
+def plot_skill(check: "Validation", name: str) -> Figure:
+    """RMSE, R² and coverage of every output."""
+    rmse, r2, coverage = (
+        _variable(check, name, check.output_scores[key]) for key in ("rmse", "r2", "coverage")
+    )
+    figure, axes = panels(3, height=_height(rmse))
+    draw_field(axes[0], rmse, title=with_units(rmse.rename("RMSE")), cmap="magma_r")
+    draw_field(axes[1], r2.clip(min=0), title="R² (0 if negative)")
+    draw_field(axes[2], coverage, title="Coverage", limits=TwoSlopeNorm(NOMINAL, 0.7, 1), cmap="RdBu")
+    if not is_picture(coverage):
+        upright = kind_of(coverage, coverage.squeeze().dims[0]) == "category"
+        (axes[2].axvline if upright else axes[2].axhline)(NOMINAL, color=GREY, linewidth=1)
+    return figure
+
+
+def plot_runs(check: "Validation", name: str) -> Figure:
+    """The best, a typical and the worst run as curves with bands; or the last two as maps."""
+    errors, trial = check.by_variable[name], check.trial
+    ranked = errors.rows[np.argsort(np.nanmean((errors.observed - errors.mean) ** 2, axis=1))]
+    chosen = {"Best": ranked[0], "Typical": ranked[len(ranked) // 2], "Worst": ranked[-1]}
+    runs = {
+        f"{rank} run ({check.inputs.index[row]})": [
+            _variable(check, name, values[row]).squeeze(drop=True)
+            for values in (trial.observed, trial.mean, trial.std)
+        ]
+        for rank, row in chosen.items()
+    }
+    example = next(iter(runs.values()))[1]
+    if not is_picture(example):
+        return _curves(runs)
+    figure, axes = panels(6, height=_height(example))
+    for first, (title, (observed, mean, _)) in zip((0, 3), list(runs.items())[1:], strict=True):
+        limits = float(observed.min()), float(observed.max())
+        draw_field(axes[first], observed, title=title, limits=limits)
+        draw_field(axes[first + 1], mean, title="Predicted", limits=limits)
+        draw_field(
+            axes[first + 2],
+            mean - observed,
+            title="Predicted − simulated",
+            limits=CenteredNorm(),
+            cmap="RdBu_r",
+        )
+    return figure
+
+
+def plot_series(check: "Validation", name: str) -> Figure:
+    """Values and predictions through time, at the place where the predictions vary most."""
+    trial, dim = check.trial, check.outputs.dim
+    rows = slice(None) if trial.serial else check.by_variable[name].rows[:3]
+    leading = {dim: check.inputs.index[rows]}
+    fields = [
+        _variable(check, name, values[rows], leading) for values in (trial.observed, trial.mean, trial.std)
+    ]
+    time = dim if trial.serial else _time_of(fields[0].isel({dim: 0}))
+    variation = fields[1].fillna(0).var({dim, time})
+    place = dict(
+        zip(variation.dims, np.unravel_index(variation.values.argmax(), variation.shape), strict=True)
+    )
+    fields = [each.isel(place) for each in fields]
+    where = ", ".join(f"{key} {variation[key].values[at]}" for key, at in place.items())
+    if trial.serial:
+        return _curves({where: fields}, columns=1)
+    figure = _curves(
+        {f"Run {run}": [each.isel({dim: at}) for each in fields] for at, run in enumerate(leading[dim])}
+    )
+    figure.supxlabel(plain(f"At {where}"), fontsize=9)
+    return figure
+
+
+class Plot(NamedTuple):
+    """One kind of figure, the variables that it suits, and how to read it."""
+
+    draw: Callable[["Validation", str], Figure]
+    suits: Callable[["Validation", str], bool]
+    caption: str
+
+
+def _is_field(check: "Validation", name: str) -> bool:
+    return _variable(check, name, check.trial.mean[0]).size > 1
+
+
+def _has_series(check: "Validation", name: str) -> bool:
+    field = _variable(check, name, check.trial.mean[0]).squeeze(drop=True)
+    return check.trial.serial or (field.ndim > 1 and _time_of(field) is not None)
+
+
+PLOTS = {
+    "errors": Plot(
+        plot_errors,
+        lambda check, name: True,
+        "The first two plots should follow their grey line, and the third should show no pattern. Bars are "
+        "95% intervals, orange marks the values that they miss, and triangles lie beyond the edge.",
+    ),
+    "skill": Plot(
+        plot_skill, _is_field, "Where the emulator does well and badly. Coverage should be near 0.95."
+    ),
+    "runs": Plot(
+        plot_runs,
+        lambda check, name: _is_field(check, name) and not check.trial.serial,
+        "Single runs, ranked by their error, beside their predictions.",
+    ),
+    "series": Plot(plot_series, _has_series, "Through time, with the predicted 95% interval as a band."),
+    "inputs": Plot(
+        plot_inputs,
+        lambda check, name: check.inputs.shape[1] > 0,
+        "Errors against each input. Large errors at one end show where more training data would help.",
+    ),
+}
+
+
+def _variable(check: "Validation", name: str, matrix: Array, leading: Any = None) -> xr.DataArray:
+    return check.outputs.to_dataset(matrix, leading)[name]
+
+
+def _time_of(field: xr.DataArray) -> Any:
+    return next((dim for dim in field.dims if kind_of(field, dim) == "time" and field.sizes[dim] > 1), None)
+
+
+def _height(field: xr.DataArray) -> float:
+    """Inches for a row of three pictures: less for a wide map."""
+    shape = field.squeeze().shape[-2:]
+    return 2.6 if len(shape) < 2 else float(np.clip(0.8 + 2 * shape[0] / shape[1], 2, 3.6))
+
+
+def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
+    figure, axes = panels(len(runs), columns)
+    for ax, (title, (observed, mean, std)) in zip(axes, runs.items(), strict=True):
+        draw_series(ax, mean, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, label="predicted")
+        draw_series(ax, observed, color=INK, linewidth=0.9, linestyle="--", label="true")
+        label(ax, title)
+    label(axes[0], y=with_units(observed))
+    axes[0].legend(fontsize=8, frameon=False)
+    return figure
+
+
+def _draw_predictions(ax: Axes, errors: Errors) -> None:
+    shown = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(errors.z)))[:MOST_POINTS]
+    observed, mean, std, z = (
+        each.flat[shown] for each in (errors.observed, errors.mean, errors.std, errors.z)
+    )
+    colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE)
+    ax.axline((observed[0], observed[0]), slope=1, color=GREY, linewidth=1, zorder=0)
+    ax.vlines(observed, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, colours, linewidth=0.6, alpha=0.5)
+    ax.scatter(observed, mean, s=7, c=colours, linewidths=0, zorder=3)
+
+
+def _draw_runs(ax: Axes, along: Array, errors: Errors) -> str:
+    """A point for each run, signed if it has one output. Returns what the points measure."""
+    if errors.z.shape[1] == 1:
+        _draw_errors(ax, along, errors.z[:, 0])
+        return "standardised error"
+    ax.axhline(1, color=GREY, linewidth=1)
+    _draw_errors(ax, along, np.sqrt(np.nanmean(np.clip(errors.z, -1e6, 1e6) ** 2, axis=1)), guides=False)
+    return "RMS standardised error"
+
+
+def _draw_errors(ax: Axes, along: Array, z: Array, guides: bool = True) -> None:
+    if guides:
+        ax.axhspan(-HALF_WIDTH, HALF_WIDTH, color=GREY, alpha=0.15, linewidth=0)
+    colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE)
+    size = 10 if len(z) <= MOST_POINTS else 3
+    for marker, shown in (("o", np.abs(z) <= EDGE), ("^", z > EDGE), ("v", z < -EDGE)):
+        if shown.any():
+            ax.scatter(
+                along[shown], z[shown].clip(-EDGE, EDGE), size, colours[shown], marker=marker, linewidths=0
+            )

@@ -1,0 +1,207 @@
+"""The result of validating an emulator or a model of a series."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array
+from emulate.diagnostics.scores import Totals, add_up, standardise
+from emulate.diagnostics.trials import Trial, on_series
+from emulate.diagnostics.verdict import Verdict, in_words, judge, status_of
+from emulate.diagnostics.widths import Errors
+from emulate.errors import InputError
+from emulate.labels.containers import as_dataset
+from emulate.labels.dimensions import run_labels
+from emulate.labels.outputs import OutputLayout
+from emulate.settings import check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DIAGNOSTICS = ("verdict", "stretch", "p_value", "mahalanobis", "expected", "low", "high", "mahalanobis_p")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """How well predictions match runs that the emulator has not seen. Print it for the verdict."""
+
+    trial: Trial
+    outputs: OutputLayout
+    inputs: pd.DataFrame  # a row for each run, under the run's label
+    subject: str = "emulator"
+    extras: dict[str, Any] = field(default_factory=dict)  # further tables, figures or text, by heading
+
+    @classmethod
+    def of_series(
+        cls,
+        observed: Any,
+        prediction: Any,
+        inputs: pd.DataFrame | None = None,
+        subject: str = "model",
+        extras: dict[str, Any] | None = None,
+    ) -> "Validation":
+        """Compare a series, time first, with the `mean` and `std` of its prediction.
+
+        The verdict allows for the correlation between the errors of nearby steps.
+        """
+        outputs = OutputLayout.learn(observed)
+        values, mean, std = (outputs.flatten(each) for each in (observed, prediction.mean, prediction.std))
+        if len(mean) != len(values):
+            raise InputError(f"The series has {len(values)} steps, but its prediction has {len(mean)}.")
+        dataset = as_dataset(observed)[0]
+        steps = run_labels(dataset, outputs.dim).index if outputs.dim in dataset.dims else range(len(values))
+        inputs = pd.DataFrame(index=steps) if inputs is None else pd.DataFrame(inputs).set_axis(steps)
+        trial = on_series(values, np.asarray(mean), np.asarray(std), outputs.variables)
+        return cls(trial, outputs, inputs, subject, extras or {})
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """A row for each variable: rmse, nrmse, r2, crps (on the scale of nrmse) and coverage."""
+        rows = [self._totals.pooled(columns).scores() for columns in self._scored.values()]
+        return pd.DataFrame(rows, index=pd.Index(self.outputs.names, name="variable"), dtype=float)
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each variable: its verdict with the test behind it, and the Mahalanobis distance.
+
+        `stretch` is the factor on the intervals that would give 95% coverage. `expected`, `low` and
+        `high` are the mean and the central 95% of the distance for a correct emulator.
+        """
+        rows = dict.fromkeys(self.outputs.names, ("no data",))
+        for name, errors in self.by_variable.items():
+            status = status_of(errors, self.scores.at[name, "coverage"], len(self.by_variable))
+            test = (np.nan, np.nan) if errors.exact else (errors.stretch, errors.p_value)
+            joint = ()
+            if (pivoted := errors.pivoted) is not None:
+                limits = map(pivoted.reference, (0.025, 0.975))
+                joint = (pivoted.distance, len(pivoted.errors), *limits, pivoted.p_value)
+            rows[name] = (status, *test, *joint)
+        named = [dict(zip(DIAGNOSTICS, row, strict=False)) for row in rows.values()]
+        return pd.DataFrame(named, index=self.scores.index, columns=list(DIAGNOSTICS))
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Valid, overconfident or underconfident; by how much; and what to try."""
+        return judge(self.by_variable, self.scores.join(self.diagnostics), self.inputs)
+
+    @cached_property
+    def remarks(self) -> tuple[str, ...]:
+        """What was left out of the scores, and what makes them too kind or too harsh."""
+        empty = self.inputs.index[np.isnan(self.trial.observed).all(axis=1)]
+        if self.trial.serial or empty.empty:
+            return self.trial.remarks
+        return (f"Runs without values were left out: {in_words(empty)}.", *self.trial.remarks)
+
+    @cached_property
+    def by_variable(self) -> dict[str, Errors]:
+        """The errors, as arrays, of each variable that has values."""
+        numbered = enumerate(self._scored.items())
+        return {name: Errors.of(self.trial, at, columns) for at, (name, columns) in numbered if len(columns)}
+
+    @property
+    def observed(self) -> Any:
+        """The simulated values, in the outputs' own type."""
+        return self._labelled(self.trial.observed)
+
+    @property
+    def mean(self) -> Any:
+        """The predicted means."""
+        return self._labelled(self.trial.mean)
+
+    @property
+    def std(self) -> Any:
+        """The predicted standard deviations."""
+        return self._labelled(self.trial.std)
+
+    @property
+    def standardised_errors(self) -> Any:
+        """(simulated − predicted) / standard deviation."""
+        return self._labelled(standardise(self.trial.observed, self.trial.mean, self.trial.std), power=0)
+
+    @property
+    def pivoted_errors(self) -> pd.DataFrame:
+        """The pivoted-Cholesky errors of each variable in pivot order, with the run of each."""
+        rows = [
+            (name, order, self.inputs.index[row], error)
+            for name, errors in self.by_variable.items()
+            if errors.pivoted is not None
+            for order, (row, error) in enumerate(zip(errors.pivoted.rows, errors.pivoted.errors, strict=True))
+        ]
+        return pd.DataFrame(rows, columns=["variable", "pivot", "run", "error"]).set_index(
+            ["variable", "pivot"]
+        )
+
+    def field(self, score: str = "rmse") -> Any:
+        """A score, or "bias" (predicted − simulated), for every output, in the outputs' own type."""
+        check_choice("score", score, self.output_scores)
+        return self.outputs.restore(self.output_scores[score], power=int(score in ("rmse", "bias")))
+
+    @cached_property
+    def output_scores(self) -> dict[str, Array]:
+        """The arrays that `field` labels."""
+        count = np.where(self._totals.count > 0, self._totals.count, np.nan)
+        return self._totals.scores() | {"bias": -self._totals.error / count}
+
+    def plot(self, kind: str = "errors", variable: str | None = None) -> "Figure":
+        """A figure of one variable, by default the first.
+
+        "errors": predicted against simulated, QQ and pivoted errors. "inputs": errors against each input.
+        "skill": maps or curves of the scores. "runs": a typical run and the worst, with their predictions.
+        """
+        from emulate.diagnostics.plots import PLOTS
+
+        name = next(iter(self.by_variable)) if variable is None else str(variable)
+        check_choice("variable", name, self.by_variable)
+        suitable = [key for key, plot in PLOTS.items() if plot.suits(self, name)]
+        check_choice(f"For {name!r}, kind", kind, suitable)
+        return PLOTS[kind].draw(self, name)
+
+    def to_html(self, path: str | PathLike[str], title: str | None = None, notes: Any = ()) -> Path:
+        """Write a self-contained report, verdict first. `notes` are lines of your own to include."""
+        from emulate.diagnostics.report import full_report
+
+        return full_report(self, title, [notes] if isinstance(notes, str) else list(map(str, notes))).write(
+            path
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict and the tables in JSON's types, with None for NaN."""
+        tables = {"scores": self.scores, "diagnostics": self.diagnostics}
+        finite = {key: table.replace([np.inf, -np.inf], np.nan) for key, table in tables.items()}
+        plain = {
+            key: table.astype(object).where(table.notna(), None).to_dict("index")
+            for key, table in finite.items()
+        }
+        return {
+            "verdict": asdict(self.verdict),
+            **plain,
+            "method": self.trial.method,
+            "remarks": self.remarks,
+        }
+
+    def __repr__(self) -> str:
+        table = self.scores.join(self.diagnostics["verdict"]).rename_axis(None)
+        text = table.to_string(float_format="{:.4g}".format, na_rep="-", max_rows=40)
+        return "\n".join([str(self.verdict), "", f"Checked on {self.trial.method}.", *self.remarks, text])
+
+    def _repr_html_(self) -> str:
+        from emulate.diagnostics.report import summary
+
+        return summary(self).fragment()
+
+    @cached_property
+    def _totals(self) -> Totals:
+        return add_up(self.trial.observed, self.trial.mean, self.trial.std)
+
+    @cached_property
+    def _scored(self) -> dict[str, Array]:
+        columns = self.outputs.columns.items()
+        return {name: own.start + np.flatnonzero(self.trial.scored[own]) for name, own in columns}
+
+    def _labelled(self, matrix: Array, power: int = 1) -> Any:
+        return self.outputs.restore(matrix.copy(), {self.outputs.dim: self.inputs.index}, power=power)

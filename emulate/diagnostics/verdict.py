@@ -1,0 +1,198 @@
+"""Whether the intervals can be trusted, how far off they are, and what to try, in plain words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from emulate.diagnostics.joint import CAP
+from emulate.diagnostics.widths import Errors
+
+VALID, OVERCONFIDENT, UNDERCONFIDENT = "valid", "overconfident", "underconfident"
+LEVEL = 0.05
+# With many runs the test finds faults too small to matter. Coverage in this range is always valid.
+GOOD_COVERAGE = (0.92, 0.98)
+# Clues to the cause of a fault are many, so each must pass a stricter test.
+CLUE_LEVEL = 0.005
+FEW_RUNS = 15
+POOR_R2 = 0.8
+MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome of a validation. `status` is "valid", "overconfident" or "underconfident"."""
+
+    status: str
+    headline: str
+    findings: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        advice = ["What to try:", *(f"- {line}" for line in self.advice)] if self.advice else []
+        return "\n".join([self.headline, *(f"- {line}" for line in self.findings), *advice])
+
+
+def status_of(errors: Errors, coverage: float, variables: int = 1) -> str:
+    """One variable's status. The variables share the chance of a false alarm."""
+    if errors.exact or errors.p_value >= LEVEL / variables:
+        return VALID
+    if errors.excess > 0:
+        return OVERCONFIDENT if coverage < GOOD_COVERAGE[0] else VALID
+    return UNDERCONFIDENT if coverage > GOOD_COVERAGE[1] else VALID
+
+
+def judge(errors: Mapping[Any, Errors], table: pd.DataFrame, inputs: pd.DataFrame) -> Verdict:
+    """The verdict on all variables. `table` has their scores and status; `inputs` a row for each run."""
+    names = worst_first(table)
+    findings, advice = [], {}
+    for name in names[:MOST_NAMED]:
+        found = list(_findings(errors[name], table.loc[name], inputs))
+        findings.append(f"{name}: {' '.join(finding for finding, _ in found)}")
+        advice |= dict.fromkeys(remedy.strip() for _, remedy in found if remedy)
+    if len(names) > MOST_NAMED:
+        findings.append(f"The table gives the other {len(names) - MOST_NAMED} variables.")
+    status = table.at[names[0], "verdict"]
+    return Verdict(status, _headline(status, table), tuple(findings), tuple(advice))
+
+
+def worst_first(table: pd.DataFrame) -> list[Any]:
+    """The variables that have data, by their status and then by their error."""
+    ranked = table.sort_values("nrmse", ascending=False, kind="stable")["verdict"]
+    return [
+        name for status in (OVERCONFIDENT, UNDERCONFIDENT, VALID) for name in ranked.index[ranked == status]
+    ]
+
+
+def in_words(names: Sequence[Any]) -> str:
+    """Names in running text, the first few of many."""
+    words = [str(name) for name in names[:MOST_NAMED]]
+    if len(names) > MOST_NAMED:
+        words.append(f"{len(names) - MOST_NAMED} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _headline(status: str, table: pd.DataFrame) -> str:
+    names = table.index[table["verdict"] == status]
+    which = f" for {in_words(names)}" if len(names) < len(table) else ""
+    if status != VALID:
+        fault = "narrow" if status == OVERCONFIDENT else "wide"
+        return f"{status.capitalize()}: the intervals are too {fault}{which}."
+    if (table["r2"] < POOR_R2).any():
+        poor = in_words(table.index[table["r2"] < POOR_R2])
+        return f"Valid but imprecise: the intervals match the errors, which are large for {poor}."
+    return f"Valid: the intervals match the errors{which}."
+
+
+def _findings(errors: Errors, row: pd.Series, inputs: pd.DataFrame) -> Iterator[tuple[str, str | None]]:
+    """Sentences about one variable, each with its remedy if it has one."""
+    if errors.exact:
+        yield "It is constant, and predicted exactly.", None
+        return
+    yield _width(errors, row)
+    if np.isfinite(row["nrmse"]):
+        unit = "steps" if errors.serial else "runs"
+        accuracy = f"The error is {_percent(row['nrmse'])} of the spread between {unit}."
+        if row["r2"] >= POOR_R2:
+            yield accuracy, None
+        elif errors.serial:
+            yield accuracy, "For smaller errors, try more lags or states, or a longer training record."
+        else:
+            yield accuracy, "For smaller errors, add training runs, or compare strategies with compare()."
+    if errors.independent_runs < FEW_RUNS:
+        yield "So little data can reveal only gross faults.", "Validate on more data, or cross-validate."
+    elif row["verdict"] == OVERCONFIDENT:
+        yield from _bias(errors)
+        if not errors.serial:
+            yield from _outliers(errors, inputs)
+            yield from _trends(errors, inputs)
+    elif not errors.serial:
+        yield from _outliers(errors, inputs)
+        if row["verdict"] == VALID:
+            yield from _joint_fault(errors)
+
+
+def _width(errors: Errors, row: pd.Series) -> tuple[str, str | None]:
+    held = f"The 95% intervals hold {_percent(row['coverage'])} of the values"
+    times = f"{errors.stretch:.2g}" if errors.stretch < 50 else "over 50"
+    if row["verdict"] == OVERCONFIDENT:
+        return (
+            f"{held}, and would have to be {times} times as wide to hold 95%.",
+            "Until the intervals are mended, widen them by the factor above before you rule anything out. "
+            + ("" if errors.serial else "The default strategy, Stack, sets its widths by cross-validation."),
+        )
+    if row["verdict"] == UNDERCONFIDENT:
+        return (
+            f"{held}, and could be {times} times as wide and still hold 95%.",
+            "Wide intervals are safe to use, but rule out less than they could. "
+            + (
+                ""
+                if errors.serial
+                else "More runs or a smoother kernel, GP(kernel='squared_exponential'), may narrow them."
+            ),
+        )
+    if GOOD_COVERAGE[0] <= row["coverage"] <= GOOD_COVERAGE[1]:
+        return f"{held}.", None
+    return f"{held}, which this much data cannot tell from 95%.", None
+
+
+def _bias(errors: Errors) -> Iterator[tuple[str, str]]:
+    signed = np.nanmean(np.clip(errors.z, -CAP, CAP), axis=1)
+    bias, limit = signed.mean(), -special.ndtri(CLUE_LEVEL / 2) / np.sqrt(errors.independent_runs)
+    if abs(bias) > max(0.5, limit * signed.std()):
+        yield (
+            f"The predictions are too {'low' if bias > 0 else 'high'} on average.",
+            "Check that the validation and training data share a simulator version, its settings and units.",
+        )
+
+
+def _outliers(errors: Errors, inputs: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """Runs whose typical error passes three standard deviations, if they are few but more than chance."""
+    far = np.flatnonzero(errors.sizes > 9)
+    by_chance = special.bdtrc(len(far) - 1, len(errors.rows), 2 * special.ndtr(-3))
+    if by_chance < LEVEL and len(far) <= len(errors.rows) / 5:
+        far = far[np.argsort(-np.nanmean(np.abs(errors.z[far]), axis=1), kind="stable")]
+        names = in_words(inputs.index[errors.rows[far]])
+        yield (
+            f"Run {names} is far off." if len(far) == 1 else f"Runs {names} are far off.",
+            "Look at the far-off runs. If they crashed, leave them out; if they show another regime, "
+            "add training runs near them or try a rougher kernel, GP(kernel='matern32').",
+        )
+
+
+def _trends(errors: Errors, inputs: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """Standardised errors that grow with an input, or with the prediction itself."""
+    ranks = pd.Series(errors.sizes).rank()
+    if ranks.nunique() < 2:
+        return
+
+    def trends(candidates: pd.DataFrame) -> pd.Series:
+        varying = candidates.loc[:, candidates.nunique() > 1].reset_index(drop=True)
+        rho = varying.rank().corrwith(ranks)
+        limit = -special.ndtri(CLUE_LEVEL / 2 / max(len(rho), 1)) / np.sqrt(len(ranks) - 1)
+        return rho[rho.abs() > max(limit, 0.2)]
+
+    for name, rho in trends(inputs.iloc[errors.rows].select_dtypes("number")).items():
+        where = f"{'high' if rho > 0 else 'low'} {name}"
+        yield f"The misses are worst at {where}.", f"Add training runs at {where}."
+    if np.nanmin(errors.observed) >= 0 and (trends(pd.DataFrame(errors.mean.mean(axis=1))) > 0).any():
+        yield (
+            "The misses grow with the predicted value.",
+            "Emulate a transformed output: Emulator(transform='sqrt'), or 'log' if it is never zero.",
+        )
+
+
+def _joint_fault(errors: Errors) -> Iterator[tuple[str, str]]:
+    pivoted = errors.pivoted
+    if pivoted is not None and pivoted.p_value < CLUE_LEVEL and pivoted.distance > 2 * len(pivoted.errors):
+        yield (
+            "Taken jointly the errors are larger than expected, so totals and draws may be too certain.",
+            "Before you rely on the interval of a total or a mean, validate it: derive(...).validate().",
+        )
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.1%}" if 0.99 < share < 1 else f"{share:.0%}"

@@ -1,0 +1,102 @@
+"""The test of whether one variable's intervals have the right width."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, special
+
+from emulate.arrays import Array
+from emulate.diagnostics.joint import Evidence, Pivoted, error_sizes
+from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL, standardise, varies
+from emulate.diagnostics.trials import Trial
+
+# Of a larger variable, the verdict's details and the scatter plots use a random part of the outputs.
+MOST_VALUES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """The errors of one variable, as (runs, outputs) arrays over the runs that have it."""
+
+    rows: Array  # each run's row in the trial
+    observed: Array
+    mean: Array
+    std: Array
+    evidence: Evidence | None = None
+    serial: bool = False
+
+    @classmethod
+    def of(cls, trial: Trial, variable: int, columns: Array) -> "Errors":
+        """Those of a variable's scored `columns`."""
+        most = max(1, MOST_VALUES // len(trial.observed))
+        columns = np.sort(np.random.default_rng(0).permutation(columns)[:most])
+        rows = np.flatnonzero(~np.isnan(trial.observed[:, columns]).all(axis=1))
+        arrays = (
+            each[np.ix_(rows, columns)].astype(float) for each in (trial.observed, trial.mean, trial.std)
+        )
+        return cls(rows, *arrays, evidence=trial.evidence.get(variable), serial=trial.serial)
+
+    @cached_property
+    def z(self) -> Array:
+        """Standardised errors: NaN where the simulator gave no value, infinite for no prediction."""
+        z = standardise(self.observed, self.mean, self.std)
+        return np.where(np.isnan(z) & ~np.isnan(self.observed), np.inf, z)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each run's mean capped squared standardised error, about 1 for a correct emulator."""
+        return error_sizes(self.z)
+
+    @property
+    def pivoted(self) -> Pivoted | None:
+        """The pivoted-Cholesky errors, if the trial had a joint distribution that gave any."""
+        return self.evidence.pivoted if self.evidence and len(self.evidence.pivoted.errors) else None
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether the variable is constant and predicted without error, which leaves nothing to test."""
+        return not (self.z[~np.isnan(self.z)].any() or varies(self.observed).any())
+
+    @cached_property
+    def stretch(self) -> float:
+        """How many times as wide the intervals would have to be to hold their nominal share."""
+        misses = np.abs(self.z[~np.isnan(self.z)])
+        return float(np.quantile(misses, NOMINAL, method="higher") / HALF_WIDTH)
+
+    @cached_property
+    def excess(self) -> float:
+        """How far the errors' size lies above what the emulator expects, as a standard normal deviate.
+
+        The fourth root makes a mean of squares nearly normal. Its distribution comes from the emulator's
+        joint draws, which allow for correlation between outputs and between runs. Where the real runs
+        differ more than that, as with heavy tails, their own scatter sets the spread.
+        """
+        if self.evidence is None:
+            sizes, expected, spread = self.sizes, 1.0, np.sqrt(2 / self.z.size) / 4
+        else:
+            simulated = self.evidence.simulated.mean(axis=1) ** 0.25
+            sizes, expected, spread = self.evidence.sizes, simulated.mean(), simulated.std(ddof=1)
+        independent = len(sizes) / (correlation_time(sizes) if self.serial else 1)
+        scatter = expected * sizes.std() / (sizes.mean() or 1) / np.sqrt(independent) / 4
+        return float((sizes.mean() ** 0.25 - expected) / max(spread, scatter, 1e-12))
+
+    @property
+    def p_value(self) -> float:
+        """The chance that a correct emulator's errors would be this much too large or too small."""
+        return float(2 * special.ndtr(-abs(self.excess)))
+
+    @cached_property
+    def independent_runs(self) -> float:
+        """The number of runs, or of independent steps that a series is worth."""
+        signed = np.nanmean(np.clip(self.z, -HALF_WIDTH, HALF_WIDTH), axis=1)
+        return len(self.rows) / (correlation_time(signed) if self.serial else 1)
+
+
+def correlation_time(series: Array) -> float:
+    """The number of steps worth one independent step: the autocorrelations summed to their first zero."""
+    power = np.abs(fft.rfft(series - series.mean(), 2 * len(series))) ** 2
+    covariances = fft.irfft(power)[: len(series)]
+    if covariances[0] <= 0:
+        return float(len(series))
+    return float(2 * covariances[: np.argmax(covariances <= 0)].sum() / covariances[0] - 1)

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.collections import PathCollection, QuadMesh
+
+from emulate.diagnostics.drawing import draw_series, panels, png
+from emulate.diagnostics.maps import draw_field
+
+
+def drawn(field, **options):
+    figure, (ax,) = panels(1)
+    draw_field(ax, field, **options)
+    assert png(figure, dpi=30).startswith(b"\x89PNG")
+    return ax
+
+
+def test_a_map_has_latitude_upright_and_averages_other_dimensions():
+    values = np.random.default_rng(0).random((3, 9, 2))
+    field = xr.DataArray(values, {"lon": [0, 90, 180], "level": range(9), "lat": [10, -10]}, name="t")
+    ax = drawn(field)
+    (mesh,) = ax.collections
+    np.testing.assert_allclose(mesh.get_array(), values.mean(axis=1).T[::-1])
+    assert (ax.get_ylabel(), ax.get_title()) == ("lat", "t\nmean over level")
+
+
+def test_a_curvilinear_grid_is_drawn_on_its_own_axes():
+    lat, lon = np.random.default_rng(0).uniform(-180, 180, (2, 4, 5))
+    ax = drawn(xr.DataArray(lat, {"nav_lat": (("j", "i"), lat), "nav_lon": (("j", "i"), lon)}, ("j", "i")))
+    assert isinstance(ax.collections[0], QuadMesh)
+    np.testing.assert_array_equal(ax.collections[0].get_array(), lat)
+
+
+def test_an_unstructured_grid_gets_a_dot_at_each_place():
+    coords = {"a": ("cell", [1.0, 2], {"units": "degrees_north"}), "longitude": ("cell", [30.0, 40])}
+    (dots,) = drawn(xr.DataArray([5, 6], coords, "cell")).collections
+    assert isinstance(dots, PathCollection)
+    np.testing.assert_array_equal(dots.get_offsets(), [[30, 1], [40, 2]])
+
+
+def test_a_large_map_is_averaged_down_and_keeps_lone_cells():
+    values = np.full((1300, 700), np.nan)
+    values[7, 7] = 3
+    shown = drawn(xr.DataArray(values)).collections[0].get_array()
+    assert max(shown.shape) <= 600
+    assert shown.compressed().tolist() == [3]
+
+
+@pytest.mark.parametrize(("calendar", "periods"), [("360_day", 120), ("noleap", 5), ("standard", 50)])
+def test_a_series_with_a_band_in_any_calendar(calendar, periods):
+    time = xr.date_range("2000", periods=periods, freq="MS", calendar=calendar)
+    series = xr.DataArray(np.arange(periods), {"time": time})
+    figure, (ax,) = panels(1)
+    draw_series(ax, series, series - 1, series + 2)
+    png(figure, dpi=30)
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == (-1, periods + 1)
+    assert any("200" in tick.get_text() for tick in ax.get_xticklabels())
+
+
+def test_names_are_bars_and_never_mathematics():
+    names = [r"$\broken{$", "温度"]
+    ax = drawn(xr.DataArray([2, 3], {"$_$": names}, name="$^$", attrs={"units": r"\$ per $"}))
+    assert [bar.get_width() for bar in ax.patches] == [2, 3]
+
+
+def test_pyplot_is_left_alone():
+    code = (
+        "import sys; from emulate.diagnostics import drawing, report;"
+        "drawing.panels(1)[0]._repr_png_(); sys.exit('matplotlib.pyplot' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
