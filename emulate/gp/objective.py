@@ -1,5 +1,6 @@
 """The posterior density of a Gaussian process's hyperparameters, as a function of one flat vector."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,8 +24,8 @@ DIRECTION_SPREAD = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
-    """Minus the log posterior density, or the log likelihood, and its gradient.
+class Parameters:
+    """A model's hyperparameters as one flat vector, and what they imply for the runs `x`.
 
     The vector holds the geometry, shaped as `template`'s, then the log nugget if that is estimated.
     """
@@ -32,8 +33,6 @@ class Objective:
     gp: GP
     template: Model
     x: Array
-    y: Array  # (n, k), scaled to about one
-    weights: Array  # (k,)
 
     def vector(self, model: Model) -> Array:
         """The hyperparameters of a model."""
@@ -57,23 +56,38 @@ class Objective:
             + [LOG_NUGGET_BOUNDS] * self._estimates_nugget
         )
 
-    def __call__(self, vector: Array) -> tuple[float, Array]:
+    def features(self, vector: Array) -> tuple[Array, Callable[[Array, float], Array]]:
+        """The runs' features, and the chain rule from gradients for them and the nugget to the vector's."""
         model = self.model(vector)
         features, pullback = model.geometry.with_pullback(self._unit)
+        return features, lambda by_features, by_nugget: self._join(
+            pullback(by_features), by_nugget * model.nugget
+        )
+
+    def correlation(self, vector: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """The runs' noisy correlation, and the chain rule from a symmetric gradient, which it overwrites."""
+        model = self.model(vector)
+        features, pullback = self.features(vector)
         correlation, slope = model.kernel.with_slope(features)
         np.fill_diagonal(correlation, 1 + model.nugget + jitter(len(features)))
-        value, by_correlation = negative_log_likelihood(correlation, self._terms, self.y, self.weights)
-        by_nugget = by_correlation.trace()
-        by_correlation *= slope
-        gradient = pullback(feature_gradient(by_correlation, features)).vector()
-        if self.gp.inference != "ml":
-            penalty, by_geometry, by_noise = negative_log_prior(model, len(features))
-            value, gradient, by_nugget = (
-                value + penalty,
-                gradient + by_geometry.vector(),
-                by_nugget + by_noise,
-            )
-        return value, np.append(gradient, by_nugget * model.nugget) if self._estimates_nugget else gradient
+
+        def chain(gradient: Array) -> Array:
+            by_nugget = gradient.trace()
+            gradient *= slope
+            return pullback(feature_gradient(gradient, features), by_nugget)
+
+        return correlation, chain
+
+    def penalty(self, vector: Array) -> tuple[float, Array]:
+        """Minus the log prior density and its gradient; zero for maximum likelihood."""
+        if self.gp.inference == "ml":
+            return 0.0, np.zeros(len(vector))
+        model = self.model(vector)
+        value, by_geometry, by_nugget = negative_log_prior(model, len(self.x))
+        return value, self._join(by_geometry, by_nugget * model.nugget)
+
+    def _join(self, by_geometry: Geometry, by_log_nugget: float) -> Array:
+        return np.concatenate([by_geometry.vector(), [by_log_nugget] * self._estimates_nugget])
 
     @property
     def _estimates_nugget(self) -> bool:
@@ -82,6 +96,20 @@ class Objective:
     @cached_property
     def _unit(self) -> Array:
         return self.template.cube(self.x)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective(Parameters):
+    """Minus the log posterior density, or the log likelihood, and its gradient."""
+
+    y: Array  # (n, k), scaled to about one
+    weights: Array  # (k,)
+
+    def __call__(self, vector: Array) -> tuple[float, Array]:
+        correlation, chain = self.correlation(vector)
+        value, by_correlation = negative_log_likelihood(correlation, self._terms, self.y, self.weights)
+        penalty, by_penalty = self.penalty(vector)
+        return value + penalty, chain(by_correlation) + by_penalty
 
     @cached_property
     def _terms(self) -> Array:

@@ -1,6 +1,7 @@
 """A Gaussian process conditioned on runs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -67,7 +68,11 @@ class Process(ABC):
         mean, spread = self.mean_and_spread(x)
         return mean, spread[:, None] * self.variances
 
-    def paths(self, count: int, rng: np.random.Generator) -> Paths:
+    def covariance(self, x: Array, weights: Array) -> Array:
+        """The (m, m) covariance of `columns @ weights`."""
+        return (weights**2 @ self.variances) * self.correlation(x)
+
+    def paths(self, count: int, rng: np.random.Generator) -> Callable[[Array], Array]:
         """Gaussian draws of the columns less their mean, as functions."""
         return Paths.draw(self, count, rng)
 

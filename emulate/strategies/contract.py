@@ -45,6 +45,7 @@ class Grid:
     axes: tuple[Axis, ...]
     cells: Array  # the flat, C-order position in the grid of each of the variable's outputs
     lat_lon: Array | None = None  # (cells, 2) degrees, also for curvilinear and unstructured grids
+    name: str = ""
 
 
 @storable("training")

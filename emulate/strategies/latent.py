@@ -41,7 +41,7 @@ class LatentPosterior(Posterior):
             own = weights[first : first + process.y.shape[1]]
             first += len(own)
             if own.any():
-                covariance += (own**2 @ process.variances) * process.correlation(x)
+                covariance += process.covariance(x, own)
         return covariance
 
     def deviations(self, count: int, rng: np.random.Generator) -> Functions:
