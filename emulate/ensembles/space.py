@@ -97,7 +97,9 @@ class Space:
     @classmethod
     def of(cls, emulator: Any, space: "Mapping[str, Any] | Space | None" = None) -> Self:
         """A fitted emulator's inputs, in its order: as in `space`, or else over their training ranges."""
-        layout = emulator.inputs_
+        layout = getattr(emulator, "inputs_", None)
+        if layout is None:
+            raise InputError(f"This needs a fitted emulator; got {emulator!r}. Call its fit method first.")
         given = {} if space is None else Space(space).inputs
         if unknown := [name for name in given if name not in layout.names]:
             raise InputError(
@@ -105,7 +107,7 @@ class Space:
                 f"Its inputs are {list(layout.names)}."
             )
         trained = {
-            name: list(layout.categories[name]) if levels else (float(low), float(high))
+            name: Categories(layout.categories[name]) if levels else (float(low), float(high))
             for name, levels, low, high in zip(
                 layout.names, layout.levels, layout.lower, layout.upper, strict=True
             )
@@ -132,6 +134,20 @@ class Space:
             raise InputError(f"The runs lack the inputs {missing} of the space. They have {list(x)}.")
         return np.column_stack([entry.to_unit(x[name]) for name, entry in self.inputs.items()])
 
+    def snap(self, unit: Array) -> Array:
+        """The same inputs, moved so that points which give equal inputs are equal."""
+        return self.to_unit(self.from_unit(unit))
+
+    def coordinates(self, unit: Array) -> Array:
+        """Points for measuring distance, in which any two categories are 1 apart."""
+        columns = [
+            np.eye(entry.levels)[entry.codes(column)] / np.sqrt(2)
+            if isinstance(entry, Categories)
+            else column
+            for entry, column in zip(self.inputs.values(), unit.T, strict=True)
+        ]
+        return np.column_stack(columns)
+
     def sample(self, count: int, seed: Seed = None) -> pd.DataFrame:
         """Independent random inputs."""
         return self.from_unit(np.random.default_rng(seed).random((count, len(self))))
@@ -152,8 +168,18 @@ def _parse(name: str, entry: Any) -> Range | Distribution | Categories:
         if not (np.isfinite(entry).all() and entry[0] <= entry[1]):
             raise InputError(f"The range of {name!r} must be finite, with its low end first; got {entry}.")
         return Range(*map(float, entry))
-    if isinstance(entry, list):
-        return _categories(name, entry)
+    if (
+        isinstance(entry, list)
+        and len(entry) == 2
+        and all(map(_is_number, entry))
+        and isinstance(sum(entry), float)
+    ):
+        raise InputError(
+            f"Input {name!r} is the list {entry}, which would mean two categories. Write {tuple(entry)} for "
+            f"a range, or pandas.Categorical({entry}) for just these two values."
+        )
+    if isinstance(entry, list | pd.Categorical | pd.Index):
+        return _categories(name, list(entry))
     if hasattr(entry, "cdf") and (hasattr(entry, "ppf") or hasattr(entry, "icdf")):
         return _distribution(name, entry)
     raise InputError(f"Input {name!r} must be {FORMS}; got {entry!r}.")
