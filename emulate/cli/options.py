@@ -75,8 +75,11 @@ class RunFiles:
     def paths(self) -> list[Path]:
         """Every file that opening reads."""
         from emulate.ensembles.sources import find_files
+        from emulate.ensembles.store import is_store
 
-        return [*(find_files(self.outputs, self.design or ()) if self.outputs else ()), *(self.design or ())]
+        tables = self.design or []
+        found = [[Path(name)] if is_store(name) else find_files(name) for name in self.outputs or ()]
+        return [*tables, *(path for paths in found for path in paths)]
 
     def open(self) -> "Ensemble":
         """Open the runs. Their problems reach the user as a warning."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from emulate.ensembles.reading import Preprocess, Reader
 from emulate.ensembles.screening import screen
 from emulate.ensembles.sources import PathName, find_files, open_output
 from emulate.ensembles.stacking import Stacked
+from emulate.ensembles.store import is_store, open_store
 from emulate.ensembles.tables import read_table
 from emulate.errors import InputError
 from emulate.labels.wording import warn
@@ -45,8 +47,8 @@ def open_ensemble(
     in `.problems` and summed up in one `DataWarning`.
 
     Args:
-        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, or a Dataset. A run
-            may be split over files by time or variable, and one file may hold all runs.
+        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, a store of `run`,
+            or a Dataset. A run may be split over files by time or variable, and one file may hold all runs.
         design: The inputs, a row a run: a table's path, a DataFrame, or several of these to stack.
         variables: The outputs to read. By default, all that differ between runs.
         inputs: The columns of `design` to use. Without a design, the variables that hold the inputs.
@@ -65,6 +67,11 @@ def open_ensemble(
     named = [*(variables or ()), *(inputs or ())]
     parts = design_parts(design)
     problems = Problems()
+    if (store := _store_among(outputs)) is not None:
+        # `run` has paired these runs itself, so equal outputs are no slip.
+        made = open_store(store)
+        outputs, parts, problems = made.outputs, parts or [made.inputs], made.problems
+        dim, keep_copies = made.dim, True
 
     def read(part: Design) -> pd.DataFrame:
         if isinstance(part, pd.DataFrame):
@@ -94,6 +101,11 @@ def open_ensemble(
 
 def _names(names: str | Iterable[str] | None) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _store_among(outputs: object) -> PathName | None:
+    only = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
+    return only if isinstance(only, str | PathLike) and is_store(only) else None
 
 
 def _read_files(

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from emulate.ensembles.conventions import is_time
+from emulate.ensembles.sources import with_indexes
 from emulate.errors import InputError
 
 # What does not lie along the joined dimension must be the same in all pieces.
@@ -35,7 +36,7 @@ def combine(pieces: Sequence[xr.Dataset]) -> xr.Dataset:
     clashing = [name for name, count in Counter(name for name, _ in scalars).items() if count > 1]
     alike: dict[frozenset[Hashable], list[xr.Dataset]] = {}
     for piece in pieces:
-        lazy = piece.drop_vars(clashing, errors="ignore").chunk()
+        lazy = with_indexes(piece.drop_vars(clashing, errors="ignore")).chunk()
         alike.setdefault(frozenset(piece.data_vars), []).append(lazy)
     try:
         return xr.merge([_concatenate(group) for group in alike.values()], **_STRICT)

@@ -18,7 +18,7 @@ from emulate.ensembles.pairing import Pairs, pair_by_id, pair_in_order
 from emulate.ensembles.pieces import combine, select
 from emulate.ensembles.run_axis import along_runs, run_dimension, take_labels
 from emulate.ensembles.screening import too_few_runs
-from emulate.ensembles.sources import READ_ERRORS, without_own_id
+from emulate.ensembles.sources import READ_ERRORS, with_indexes, without_own_id
 from emulate.ensembles.stacking import Stacked, Stacker
 from emulate.errors import InputError
 from emulate.progress import progress
@@ -68,7 +68,7 @@ class Reader:
     def one_array(self, pieces: Sequence[xr.Dataset], dim: str | None) -> tuple[pd.DataFrame, Stacked]:
         """Runs that lie along a dimension of one file, or of files that are split by variable or by run."""
         along = run_dimension(pieces[0], dim, None if self.design is None else len(self.design))
-        outputs, labels = take_labels(combine(pieces), along)
+        outputs, labels = take_labels(with_indexes(combine(pieces)), along)
         design = self.design
         if design is None:
             design, outputs = stored_inputs(outputs, along, self.inputs, self.variables)
@@ -123,7 +123,7 @@ class Reader:
         pieces = [without_own_id(piece) for piece in pieces]
         if self.preprocess is None:
             return self._selected(pieces)
-        run = combine(pieces).chunk()
+        run = with_indexes(combine(pieces)).chunk()
         try:
             result = self.preprocess(run)
         except Exception as error:

@@ -49,16 +49,27 @@ def is_table(path: Path) -> bool:
 def open_output(
     path: Path, group: str | None = None, keep: Collection[str] = (), **options: Any
 ) -> xr.Dataset:
-    """Open a file of outputs in any format. `keep` and `options` are those of `read_table`."""
+    """Open a file of outputs in any format. `keep` and `options` are those of `read_table`.
+
+    Its coordinates may lack indexes: building them doubles the time to open a file. See `with_indexes`.
+    """
     if is_table(path):
         return table_to_dataset(read_table(path, keep=keep, **options), path, keep)
-    return open_file(path, group)
+    return open_file(path, group, indexes=False)
 
 
 def read_run(path: Path) -> xr.Dataset:
     """The outputs of one run, in memory."""
     with open_output(path) as run:
-        return without_own_id(run).load()
+        return with_indexes(without_own_id(run).load())
+
+
+def with_indexes(dataset: xr.Dataset) -> xr.Dataset:
+    """The dataset with an index on each coordinate that is named after its dimension."""
+    plain = {name: one for name, one in dataset.coords.variables.items() if name not in dataset.xindexes}
+    return dataset.assign_coords(
+        xr.Coordinates({name: one for name, one in plain.items() if one.dims == (name,)})
+    )
 
 
 def without_own_id(run: xr.Dataset) -> xr.Dataset:
@@ -69,12 +80,13 @@ def without_own_id(run: xr.Dataset) -> xr.Dataset:
     return run.drop_vars(ids) if ids else run
 
 
-def open_file(path: PathName, group: str | None = None) -> xr.Dataset:
+def open_file(path: PathName, group: str | None = None, indexes: bool = True) -> xr.Dataset:
     """Open a netCDF file or Zarr store. Times that no calendar can decode stay as numbers."""
     source = Path(path).expanduser()
     engine = "zarr" if is_zarr(source) else "netcdf4"
     # Outputs in days or seconds, such as the length of a growing season, are to stay numbers.
-    opener = partial(xr.open_dataset, source, engine=engine, group=group, cache=False, decode_timedelta=False)
+    options = {"decode_timedelta": False, "cache": False, "create_default_indexes": indexes}
+    opener = partial(xr.open_dataset, source, engine=engine, group=group, **options)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", xr.SerializationWarning)
@@ -90,7 +102,9 @@ def open_file(path: PathName, group: str | None = None) -> xr.Dataset:
     if not dataset.variables:
         dataset.close()
         raise InputError(f"{path} holds no variables to emulate.{_offer_groups(source, engine)}")
-    return dataset.set_coords(grid_descriptions(dataset))
+    described = dataset.set_coords(grid_descriptions(dataset))
+    described.set_close(dataset.close)
+    return described
 
 
 def _contents(path: Path) -> list[Path]:

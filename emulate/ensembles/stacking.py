@@ -16,6 +16,7 @@ from emulate.ensembles.conventions import grid_descriptions
 from emulate.ensembles.ensemble import RUN, Problem
 from emulate.ensembles.fingerprints import Fingerprints, fingerprint, time_axis
 from emulate.ensembles.grids import grid_coordinates, grid_difference, grid_key
+from emulate.ensembles.sources import with_indexes
 
 # A variable this small takes less memory than the means to read it again.
 KEEP_BYTES = 2**14
@@ -83,7 +84,9 @@ class Stacker:
             problems.append(Problem(None, "not emulated", f"most runs lack {name}"))
 
         dim = free_dimension({*usual.variables, *usual.dims})
-        outputs = usual.drop_vars(list(usual.data_vars)).compute().assign_coords({dim: list(runs)})
+        outputs = with_indexes(usual.drop_vars(list(usual.data_vars)).compute()).assign_coords(
+            {dim: list(runs)}
+        )
         for name in next(iter(runs.values())).labels:
             labels = [run.labels.get(name) for run in runs.values()]
             if len(set(map(str, labels))) > 1:
@@ -134,7 +137,11 @@ class _RunArray:
 
         if not isinstance(rows, slice):
             return read(self.parts[rows]).astype(self.dtype)
-        return np.array([read(part) for part in self.parts[rows]], dtype=self.dtype)
+        shape = np.broadcast_to(0, self.shape)[key].shape
+        values = np.empty(shape, self.dtype)
+        for row, part in enumerate(self.parts[rows]):
+            values[row] = read(part)
+        return values
 
 
 def _lazy_stack(parts: Sequence[xr.Variable], like: xr.Variable) -> da.Array:
