@@ -1,0 +1,76 @@
+"""Hamiltonian Monte Carlo for a smooth density on a box, tuned as it warms up."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from emulate.arrays import Array
+from emulate.gp.optimiser import Objective
+
+# After each of these stretches of warm-up but the last, the spread of each coordinate is estimated anew.
+WARM_UP = (15, 25, 40, 20)
+ACCEPTANCE = 0.8
+# In standard deviations: a quarter of an orbit, after which a normal density has forgotten its start.
+TRAVEL = np.pi / 2
+MOST_STEPS = 20
+
+
+class State(NamedTuple):
+    """An unbounded position, minus its log density, and that value's gradient."""
+
+    position: Array
+    energy: float
+    gradient: Array
+
+
+def sample_chains(
+    objective: Objective, start: Array, bounds: Array, chains: int, draws: int, rng: np.random.Generator
+) -> Array:
+    """Draws (chains, draws, parameters) from exp(−objective), from scattered points around `start`."""
+    low, span = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
+
+    def state_at(position: Array) -> State:
+        share = special.expit(position)
+        try:
+            value, gradient = objective(low + span * share)
+        except np.linalg.LinAlgError:
+            return State(position, np.inf, np.zeros_like(position))
+        log_jacobian = np.sum(special.log_expit(position) + special.log_expit(-position))
+        return State(position, value - log_jacobian, gradient * span * share * (1 - share) + 2 * share - 1)
+
+    centre = special.logit(np.clip((start - low) / span, 0.02, 0.98))
+    spread, step = 2 / span, 0.3
+    states = [state_at(centre + spread * rng.standard_normal(len(start))) for _ in range(chains)]
+    for stretch, length in enumerate((*WARM_UP, draws)):
+        positions = np.empty((chains, length, len(start)))
+        for turn in range(length):
+            moves = [_move(state_at, state, step, spread, rng) for state in states]
+            states = [state for state, _ in moves]
+            positions[:, turn] = [state.position for state in states]
+            if stretch < len(WARM_UP):
+                accepted = np.mean([chance for _, chance in moves])
+                step *= np.exp(2 * (accepted - ACCEPTANCE) / np.sqrt(turn + 1))
+        if stretch < len(WARM_UP) - 1:
+            spread = np.sqrt(positions.var(axis=(0, 1)) + 0.01 * spread**2)
+    return low + span * special.expit(positions)
+
+
+def _move(
+    state_at: Callable[[Array], State], state: State, step: float, spread: Array, rng: np.random.Generator
+) -> tuple[State, float]:
+    """The state after one trajectory, and the chance that the trajectory had of being accepted."""
+    momentum = rng.standard_normal(len(spread))
+    before = state.energy + momentum @ momentum / 2
+    # Varied steps get a chain out of narrow places, and varied lengths keep it from moving in cycles.
+    step *= rng.uniform(0.6, 1.2)
+    end = state
+    for _ in range(min(MOST_STEPS, int(np.ceil(rng.uniform(0.7, 1.7) * TRAVEL / step)))):
+        momentum = momentum - step / 2 * spread * end.gradient
+        end = state_at(end.position + step * spread * momentum)
+        momentum = momentum - step / 2 * spread * end.gradient
+        if not np.isfinite(end.energy):
+            return state, 0.0
+    chance = float(np.exp(min(0.0, before - end.energy - momentum @ momentum / 2)))
+    return (end if rng.random() < chance else state), chance
