@@ -1,6 +1,7 @@
 """Which row of a table names its columns, and which rows are data."""
 
 import re
+from itertools import pairwise
 from statistics import median_high
 
 import numpy as np
@@ -95,14 +96,29 @@ def _labels_columns(rows: list[Row]) -> bool:
     for name, *column in zip(first, *below, strict=False):
         if not is_number(name) and not is_missing(name) and any(map(is_number, column)):
             return True
-    return bool(below) and (not first[0] or (_is_axis(first) and not _is_axis(below[0])))
+    if not below:
+        return False
+    top, *others = ([_value(cell) for cell in row if is_number(cell)] for row in (first, *below))
+    # Levels such as 5, 10, 30 rise unevenly, but stand out as whole numbers above fractions.
+    levels = _rises(top) and _whole(top) and not any(map(_whole, filter(None, others)))
+    return not first[0] or levels or (_is_axis(top) and not _is_axis(others[0]))
 
 
-def _is_axis(cells: list[str]) -> bool:
-    """Whether the numbers of a row rise in even steps."""
-    values = [parse_number(cell.replace(",", "."), ".") for cell in cells if is_number(cell)]
-    steps = np.diff(np.array(values, dtype=float))
-    return len(steps) > 1 and bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.01, atol=0))
+def _value(cell: str) -> float:
+    return parse_number(cell, ".") or parse_number(cell, ",") or 0.0
+
+
+def _rises(values: list[float]) -> bool:
+    return len(values) > 2 and all(earlier < later for earlier, later in pairwise(values))
+
+
+def _whole(values: list[float]) -> bool:
+    return all(value.is_integer() for value in values)
+
+
+def _is_axis(values: list[float]) -> bool:
+    """Whether numbers rise in even steps."""
+    return _rises(values) and bool(np.allclose(np.diff(values), values[1] - values[0], rtol=0.01, atol=0))
 
 
 def _short_header(row: Row, body: list[Row], separator: str | None) -> list[str]:

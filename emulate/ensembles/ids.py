@@ -53,25 +53,35 @@ def index_by_id(
             )
         chosen = None
     elif id_column is None and table.index.name is None:
-        chosen = _id_column(table[[name for name in free if name not in numbering]], bool(numbering))
+        chosen = _id_column(table[[name for name in free if name not in numbering]])
         chosen = next(iter(numbering), None) if chosen is None else chosen
     if chosen is not None:
         if (blank := np.flatnonzero(table[chosen].isna())).size:
             raise InputError(f"row {blank[0] + 1} of the data has no {chosen!r}. Give every run an id.")
-        table = table.set_axis(as_ids(table[chosen]).rename(chosen or ROW_LABELS))
+        table = table.set_axis(as_ids(table[chosen]).rename(ROW_LABELS if chosen in numbering else chosen))
     return table.drop(columns=list({*numbering, chosen} - {None}))
 
 
 def label_columns(table: pd.DataFrame) -> list[Hashable]:
-    """Columns that only tell the runs apart: further ids, file names, notes."""
+    """Columns that only tell the runs apart: further ids, row numbers, file names, notes."""
+    if min(table.shape) < 2:
+        return []
     return [
         name
         for name, column in table.items()
-        if _identifies(column) and len(table) > 1 and (_named_like_id(name) or _is_distinct_text(column))
+        if (_named_like_id(name) and _identifies(column))
+        or _is_distinct_text(column)
+        or (_is_counter(column) and column.is_monotonic_increasing)
     ]
 
 
-def _id_column(table: pd.DataFrame, numbered: bool) -> Hashable | None:
+def may_be_input(ids: pd.Index) -> bool:
+    """Whether a column was taken for the ids only because it counts the rows."""
+    name = ids.name
+    return ids.dtype.kind == "i" and name not in (None, ROW_LABELS) and not _named_like_id(name)
+
+
+def _id_column(table: pd.DataFrame) -> Hashable | None:
     named = [name for name, column in table.items() if is_id_name(name) and not _has_fractions(column)]
     distinct = [name for name in named if _identifies(table[name])]
     named = distinct or named
@@ -85,7 +95,7 @@ def _id_column(table: pd.DataFrame, numbered: bool) -> Hashable | None:
     if named or table.shape[1] < 2:
         return next(iter(numeric + named), None)
     counters = [name for name, column in table.items() if _is_counter(column)]
-    if len(counters) == 1 and not numbered:
+    if len(counters) == 1:
         return counters[0]
     return table.columns[0] if _is_distinct_text(table.iloc[:, 0]) else None
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from emulate.ensembles.ensemble import Ensemble, Problems
-from emulate.ensembles.ids import index_by_id, is_id_name
+from emulate.ensembles.ensemble import Ensemble, Problem, Problems
+from emulate.ensembles.ids import index_by_id, is_id_name, may_be_input
 from emulate.ensembles.inputs import Design, choose_inputs, design_parts, read_design
 from emulate.ensembles.names import NoIdsError
 from emulate.ensembles.reading import Preprocess, Reader
@@ -81,6 +81,9 @@ def open_ensemble(
     table = None
     if parts:
         whole = read_design(parts, read)
+        if id_column is None and inputs is None and may_be_input(whole.index):
+            detail = f"the column {whole.index.name!r} counts the rows, and is taken for the ids of the runs"
+            problems.append(Problem(None, "not an input", detail))
         # One table may hold both the inputs and the outputs.
         table = choose_inputs(whole.drop(columns=variables or [], errors="ignore"), inputs, problems)
     opener = partial(

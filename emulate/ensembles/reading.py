@@ -30,7 +30,7 @@ Preprocess: TypeAlias = Callable[[xr.Dataset], xr.Dataset | xr.DataArray]
 class Reader:
     """Gives the design, indexed by id, and the runs that have a row in it. Notes `problems` on the way."""
 
-    open: Callable[[Path], xr.Dataset]
+    open: Callable[..., xr.Dataset]  # `open_output` with the user's options
     design: pd.DataFrame | None
     inputs: Sequence[str] | None
     variables: Sequence[str] | None
@@ -99,7 +99,7 @@ class Reader:
     @contextmanager
     def _opened(self, files: Sequence[Path]) -> Iterator[list[xr.Dataset]]:
         with ExitStack() as closing:
-            yield [closing.enter_context(self.open(file)) for file in files]
+            yield [closing.enter_context(self.open(file, one_run=True)) for file in files]
 
     def _stack(self, openers: Mapping[Hashable, Callable[[], Any]]) -> Stacked:
         stacker = Stacker(self.missing)

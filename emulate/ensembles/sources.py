@@ -47,20 +47,20 @@ def is_table(path: Path) -> bool:
 
 
 def open_output(
-    path: Path, group: str | None = None, keep: Collection[str] = (), **options: Any
+    path: Path, one_run: bool = False, *, group: str | None = None, keep: Collection[str] = (), **options: Any
 ) -> xr.Dataset:
     """Open a file of outputs in any format. `keep` and `options` are those of `read_table`.
 
     Its coordinates may lack indexes: building them doubles the time to open a file. See `with_indexes`.
     """
     if is_table(path):
-        return table_to_dataset(read_table(path, keep=keep, **options), path, keep)
+        return table_to_dataset(read_table(path, keep=keep, **options), path, keep, one_run)
     return open_file(path, group, indexes=False)
 
 
 def read_run(path: Path) -> xr.Dataset:
     """The outputs of one run, in memory."""
-    with open_output(path) as run:
+    with open_output(path, one_run=True) as run:
         return with_indexes(without_own_id(run).load())
 
 

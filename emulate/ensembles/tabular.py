@@ -1,5 +1,6 @@
 """Outputs in a table, as labelled arrays."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,40 +9,47 @@ import xarray as xr
 
 from emulate.ensembles.conventions import is_time_name
 from emulate.ensembles.ensemble import RUN
-from emulate.ensembles.ids import has_ids, is_id_name
+from emulate.ensembles.ids import ROW_LABELS, has_ids, is_id_name
 from emulate.ensembles.numerals import is_number
 from emulate.errors import InputError
 
 YEARS = (1000, 3000)
 
 
-def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str] = ()) -> xr.Dataset:
+def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], one_run: bool) -> xr.Dataset:
     """Label the values of a table of outputs. `named` are columns that the user asked for.
 
     - A row a run: each named column is a variable. Columns headed by numbers or dates, or by nothing,
       are one variable, which is named after the file.
     - Several rows a run: the first columns, such as the year, say what each row is for.
-    - A first column of times, and no ids: the series of one run.
+    - A first column of times: the series of one run, or of a run a column if these are named run1, run2.
     """
+    # The files of separate runs differ by their ids, and must give the same name.
+    name = re.sub(r"[\W_]*\d+", "", path.stem).strip("_-. ") or "output" if one_run else path.stem
     first = table.columns[0] if table.index.name is None else table.index.name
     if is_time_name(first) and first not in named:
         series = table if table.index.name else table.set_index(first)
-        return xr.Dataset.from_dataframe(series.set_axis(_dates_if_any(series.index)))
+        series = series.set_axis(_dates_if_any(series.index))
+        if all(is_id_name(re.sub(r"\d+$", "", column)) for column in series):
+            return xr.DataArray(series.rename_axis(columns=RUN)).to_dataset(name=name)
+        return xr.Dataset.from_dataframe(series)
     if not table.index.is_unique:
         return _from_long(table, path)
-    coords = {RUN: table.index.to_numpy()} if has_ids(table) else {}
+    rows = ROW_LABELS if one_run and len(table) > 1 else RUN
+    coords = {rows: table.index.to_numpy()} if has_ids(table) else {}
     axis = _column_axis(table.columns[~table.columns.isin(named)])
+    single = [column for column in table if axis is None or column in named]
+    dataset = xr.Dataset({column: (rows, table[column].to_numpy()) for column in single}, coords)
     if axis is None:
-        return xr.Dataset({name: (RUN, column.to_numpy()) for name, column in table.items()}, coords)
-    dataset = xr.Dataset({name: (RUN, table[name].to_numpy()) for name in named if name in table}, coords)
-    values = table.drop(columns=list(dataset.data_vars)).to_numpy()
-    return dataset.assign({path.stem: ((RUN, axis.name), values)}).assign_coords({axis.name: axis})
+        return dataset
+    values = table.drop(columns=single).to_numpy()
+    return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
 
 
 def _column_axis(names: pd.Index) -> pd.Index | None:
     if len(names) < 2:
         return None
-    if list(names) == [f"x{number}" for number in range(1, len(names) + 1)]:
+    if list(names) in ([f"x{start + at}" for at in range(len(names))] for start in (1, 2)):
         return pd.RangeIndex(len(names), name="column")
     if not all(map(is_number, names)):
         dates = _dates_if_any(names)

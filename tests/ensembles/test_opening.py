@@ -261,18 +261,36 @@ def test_inputs_saved_with_the_outputs(tmp_path):
     assert_paired(em.open_ensemble(all_runs().assign(x=x), variables="tas"))
 
 
-@pytest.mark.parametrize("layout", ["wide", "long", "a file a run"])
+@pytest.mark.parametrize("layout", ["wide", "long", "a column a run", "a file a run"])
 def test_series_in_tables(tmp_path, layout):
     series = pd.DataFrame(np.outer(DESIGN.a, [3, 1, 2]), pd.Index(IDS, name="run"), [1990, 1991, 1992])
     long = series.rename_axis(columns="year").stack().rename("npp")
     if layout == "a file a run":
         for run in IDS:
             long[run].to_csv(tmp_path / f"out{run}.csv")
+    elif layout == "a column a run":
+        series.T.add_prefix("run_").rename_axis("year").to_csv(tmp_path / "npp.csv")
     else:
         (series if layout == "wide" else long).sort_index().to_csv(tmp_path / "npp.csv")
     npp = em.open_ensemble(tmp_path, DESIGN).outputs.npp
     assert npp.year.values.tolist() == [1990, 1991, 1992]
     np.testing.assert_allclose(npp.transpose("run", "year"), series)
+
+
+def test_bare_numbers_in_a_file_a_run(tmp_path):
+    for run in IDS:
+        np.savetxt(tmp_path / f"tas_{run}.dat", np.sqrt(simulate(run).tas.values[:, ::-1]))
+    tas = em.open_ensemble(tmp_path, DESIGN).outputs.tas
+    np.testing.assert_allclose(tas**2, DESIGN.a.to_numpy()[:, None, None] * PATTERN[:, ::-1])
+
+
+def test_a_column_that_counts_the_rows_is_no_input_unless_named():
+    outputs = all_runs().assign_coords(member=range(6))
+    design = DESIGN.drop(columns="id").assign(pert=[5, 0, 1, 2, 3, 4])
+    runs = open_noisily(outputs, design)
+    assert runs.inputs.index.tolist() == [5, 0, 1, 2, 3, 4]
+    assert "'pert' counts the rows" in str(runs.problems)
+    assert list(em.open_ensemble(outputs, design, inputs=["a", "pert"]).inputs) == ["a", "pert"]
 
 
 def test_one_table_of_inputs_and_outputs(tmp_path):

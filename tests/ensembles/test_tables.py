@@ -134,6 +134,7 @@ def test_ids_are_told_from_inputs(read, name, values, is_id):
 def test_a_first_row_of_numbers_is_a_header_only_if_it_is_an_axis(read):
     assert list(read("1.861e+03 1.862e+03 1.863e+03\n4 2 7\n5 1 3\n")) == ["1861", "1862", "1863"]
     assert read("4 2 7\n5 1 3\n").to_dict("list") == {"x1": [4, 5], "x2": [2, 1], "x3": [7, 3]}
+    assert list(read("5 10 30\n0.4 2 7\n5 1.5 3\n")) == ["5", "10", "30"]
     assert len(read("1 2 3\n5 1 3\n", header=False)) == 2
     assert list(read("run,10,50,200\n1,4,2,7\n2,5,1,3\n")) == ["10", "50", "200"]
 
