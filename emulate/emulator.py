@@ -1,0 +1,252 @@
+"""The emulator: fit, predict, sample, derive, validate and save."""
+
+from collections.abc import Callable
+from copy import copy, deepcopy
+from dataclasses import KW_ONLY, dataclass, field, replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from emulate.arrays import Array, Seed
+from emulate.errors import InputError
+from emulate.labels import modelfile
+from emulate.labels.derived import Derivation
+from emulate.labels.inputs import InputLayout
+from emulate.labels.intake import Batch, Intake
+from emulate.labels.lineage import Lineage, observed_outputs
+from emulate.labels.links import Link
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.pairing import pair, point_labels
+from emulate.labels.predicting import Query, points_per_chunk
+from emulate.labels.prediction import Prediction
+from emulate.labels.recipe import Recipe
+from emulate.labels.screening import Omissions
+from emulate.settings import Settings, check_choice, check_count
+from emulate.state import storable
+from emulate.strategies.contract import Posterior, Strategy, Training
+from emulate.strategies.names import resolve
+
+if TYPE_CHECKING:
+    from emulate.diagnostics.validation import Validation
+
+TYPICAL_RUNS = 5
+
+
+class NotFittedError(InputError, AttributeError):
+    """An emulator was used before it was fitted."""
+
+
+@storable("emulator")
+@dataclass(eq=False, repr=False)
+class Emulator(Settings):
+    """A fast stand-in for a simulator, with error bars, learned from its runs.
+
+    Parameters
+    ----------
+    strategy
+        How the outputs are emulated together: a strategy, its name, or None for the default `Stack`.
+    seed
+        The same seed and runs give the same fit.
+    transform
+        "log", "sqrt" or "logit": emulate the outputs on that scale. A dict gives one for each variable.
+    bounds
+        `(lower, upper)`, with None for no bound, or a dict of these by variable. Means, intervals and
+        draws stay within them.
+    categorical
+        The names of inputs whose numbers are categories. Text and true/false inputs always are.
+    """
+
+    strategy: Strategy | str | None = None
+    seed: int = 0
+    _: KW_ONLY
+    transform: Any = None
+    bounds: Any = None
+    categorical: Any = None
+
+    posterior_: Posterior = field(init=False)  # in the outputs' own units
+    intake_: Intake = field(init=False)
+    lineage_: Lineage | None = field(init=False)  # None once a derived emulator has been through a file
+
+    def fit(self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None) -> Self:
+        """Learn from runs with inputs `x` and outputs `y`, joined by label where both have labels.
+
+        `dim` is the run dimension of `y`, needed only where that is ambiguous. Runs with the same value
+        of `groups`, which may be the name of a coordinate, stay together whenever runs are held out.
+        """
+        return self._learn(Batch.of(pair(x, y, dim), groups), self.categorical)
+
+    def add_runs(self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None) -> Self:
+        """Learn from further runs as well as the earlier ones, starting from the present fit."""
+        if self.derived_:
+            raise InputError("Add the runs to the emulator that this one was derived from, and derive again.")
+        paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
+        batch = self.intake_.followed_by(Batch.of(paired, groups, self.outputs_.unmasked()))
+        return self._learn(batch, list(self.inputs_.categories), self.lineage_)
+
+    def predict(self, x: Any, *, chunks: int | str | None = None) -> Prediction:
+        """The distribution of every output at each point of `x`.
+
+        With `chunks` (points to a chunk, or "auto") or Dask-backed `x`, the results are lazy.
+        """
+        query = self._query(x)
+        points = points_per_chunk(x, chunks, query.layout)
+        return query.predict() if points is None else query.predict_lazily(points)
+
+    def sample(self, x: Any, n: int = 1, *, seed: Seed = None) -> Any:
+        """`n` draws, joint over the points and the outputs, along a leading dimension "draw"."""
+        return self._query(x).sample(n, np.random.default_rng(seed))
+
+    def derive(self, function: Callable[[Any], Any], *, draws: int = 512) -> "Emulator":
+        """The emulator of `function(y)`. The function may be written for one run or for a stack of them.
+
+        A linear function, such as an area mean, gives exact results. Any other is applied to `draws`
+        draws of the outputs at each point.
+        """
+        check_count("draws", draws, 16)
+        rows = np.linspace(0, len(self.training_.x) - 1, TYPICAL_RUNS).astype(int)
+        typical = self.posterior_.marginals(self.training_.x[rows]).mean
+        derivation = Derivation.learn(function, self.outputs_, typical, draws, self.seed)
+        derived = copy(self)
+        derived.posterior_ = derivation.posterior(self.posterior_)
+        derived.intake_ = self.intake_.through(derivation)
+        derived.lineage_ = self.lineage_ and self.lineage_.then(derivation)
+        return derived
+
+    def validate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        *,
+        method: str = "refit",
+        folds: int = 5,
+        groups: Any = None,
+        dim: str | int | None = None,
+        raw: bool | None = None,
+    ) -> "Validation":
+        """Check the predictions and their error bars on new runs or, without any, by cross-validation.
+
+        Cross-validation refits each of `folds` from scratch, keeping `groups` together; the `method`
+        "leave_one_out" is a quick and optimistic alternative. A derived emulator takes the simulator's
+        outputs or the derived ones as `y`, and `raw` says which where that is unclear.
+        """
+        from emulate.diagnostics import trials
+        from emulate.diagnostics.validation import Validation
+
+        check_choice("method", method, ("refit", "leave_one_out"))
+        if (x is None) != (y is None) or (x is not None and (groups is not None or method != "refit")):
+            raise InputError(
+                "Give both x and y to validate on new runs. Give neither to cross-validate, which is "
+                "where method= and groups= apply."
+            )
+        if x is None:
+            training, outputs, runs = self.intake_.grouped(groups), self.outputs_, self.intake_.runs
+            points = training.x
+            if method == "leave_one_out":
+                trial = trials.leave_one_out(self.posterior_, training)
+            else:
+                trial = trials.cross_validate(self._refitting(), training, folds, self.seed)
+        else:
+            paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
+            query = self._query(paired.x, warn_outside=False)
+            observed = observed_outputs(paired, self.intake_, self.lineage_, raw)
+            training = self.training_ if self.training_.y is not None else replace(self.training_, y=observed)
+            trial = trials.on_new_runs(query.posterior, training, query.x, observed, self.seed)
+            outputs, runs, points = query.layout, paired.runs, query.x
+        labels = runs.index if runs.index.nlevels > 1 else runs.index.rename(outputs.dim)
+        inputs = self.inputs_.decode(points).set_axis(labels)
+        return Validation(trial, outputs, inputs, subject=repr(resolve(self.strategy)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `emulate.load` reads. A failure leaves an existing file as it was."""
+        stored = copy(self)
+        stored.intake_ = self.intake_.for_saving()
+        stored.lineage_ = (
+            None if self.derived_ else self.lineage_ and replace(self.lineage_, source=stored.intake_)
+        )
+        modelfile.save(stored, path)
+
+    @property
+    def inputs_(self) -> InputLayout:
+        """The inputs' names, categories and training ranges."""
+        return self.intake_.inputs
+
+    @property
+    def outputs_(self) -> OutputLayout:
+        """The outputs' variables, grids and masks."""
+        return self.intake_.outputs
+
+    @property
+    def training_(self) -> Training:
+        """The training runs as matrices, in the outputs' own units and with NaN in the gaps."""
+        return self.intake_.training
+
+    @property
+    def omissions_(self) -> Omissions:
+        """The runs and cells that the fit left out, and the values that it filled in."""
+        return self.intake_.omissions
+
+    @property
+    def derived_(self) -> bool:
+        """Whether this emulator came from `derive`."""
+        return self.lineage_ is None or bool(self.lineage_.derivations)
+
+    def summary(self) -> dict[str, Any]:
+        """What was fitted, and what the fit chose, as plain numbers and text."""
+        return {
+            "strategy": repr(resolve(self.strategy)),
+            "runs": len(self.training_.x),
+            "inputs": self.inputs_.summary(),
+            "outputs": self.outputs_.summary(),
+            "derived": self.derived_,
+            "fit": self.posterior_.summary(),
+            "omissions": self.omissions_.sentences(),
+        }
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "posterior_"):
+            return super().__repr__()
+        lines = {
+            "inputs": str(self.inputs_),
+            "outputs": f"{self.outputs_}; {self.outputs_.size:,} values a run",
+            **{name: str(value) for name, value in self.posterior_.summary().items()},
+        }
+        heading = f"{super().__repr__()} {'derived from a fit' if self.derived_ else 'fitted'}"
+        details = [f"{name}: {text}" for name, text in lines.items()] + self.omissions_.sentences()
+        return "\n  ".join([f"{heading} to {len(self.training_.x):,} runs", *details])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.endswith("_") and not name.startswith("_") and "posterior_" not in vars(self):
+                raise NotFittedError("This emulator has not been fitted. Call fit(x, y) first.")
+            return object.__getattribute__(self, name)
+
+    def _learn(self, batch: Batch, categorical: Any, earlier: Lineage | None = None) -> Self:
+        check_count("seed", self.seed, 0)
+        # Changing the options later must not change what cross-validation refits.
+        strategy = earlier.recipe.strategy if earlier else deepcopy(resolve(self.strategy))
+        intake = Intake.of(batch, strategy, categorical)
+        link = Link.learn(self.transform, self.bounds, intake.outputs, intake.training.y)
+        recipe = Recipe(strategy, int(self.seed), link)
+        previous = self.posterior_ if earlier and earlier.source.is_shaped_like(intake) else None
+        self.posterior_ = recipe.fit(intake.training, previous)
+        self.intake_, self.lineage_ = intake, Lineage(intake, recipe)
+        return self
+
+    def _query(self, x: Any, warn_outside: bool = True) -> Query:
+        """The one step from a user's points to what is evaluated there."""
+        table = self.inputs_.table(x)
+        points = self.inputs_.encode(table)
+        if warn_outside:
+            self.inputs_.warn_of_extrapolation(points, len(self.training_.x))
+        beyond = self.inputs_.outside(points).any(axis=1)
+        return Query(points, point_labels(x, table), self.posterior_, self.outputs_, beyond)
+
+    def _refitting(self) -> Callable[[Array, Array], Posterior]:
+        if self.lineage_ is None:
+            raise InputError(
+                "A loaded emulator no longer has its derived function, so it cannot be cross-validated. "
+                "Give validation runs, or derive it again from the emulator that it came from."
+            )
+        return self.lineage_.refit

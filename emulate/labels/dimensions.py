@@ -1,0 +1,88 @@
+"""Finding the dimension along which runs lie, and their labels."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from emulate.errors import InputError
+from emulate.labels.containers import Container, is_default
+from emulate.labels.wording import listing
+
+RUN_NAMES = frozenset(
+    (
+        "run",
+        "runs",
+        "run_id",
+        "id",
+        "member",
+        "member_id",
+        "ens",
+        "ensemble",
+        "ensemble_member",
+        "realization",
+    )
+) | {"realisation", "simulation"}
+PARAMETER_NAMES = frozenset(("parameter", "parameters", "param", "params", "input", "inputs", "feature"))
+
+
+def run_labels(data: xr.Dataset | xr.DataArray, dim: Hashable) -> pd.DataFrame:
+    """A row for each run: its label as the index, and its other coordinates as columns."""
+    index = data.indexes[dim] if dim in data.indexes else pd.RangeIndex(data.sizes[dim])
+    others = {
+        name: coordinate.values
+        for name, coordinate in data.coords.items()
+        if coordinate.dims == (dim,) and name != dim and name not in index.names
+    }
+    return pd.DataFrame(others, index=index)
+
+
+def find_run_dimension(
+    y: xr.Dataset, container: Container, runs: pd.Index, hints: set[Any], dim: str | int | None
+) -> str:
+    """The dimension of `y` that matches the `runs` of x. `hints` are the names that x gives to its runs."""
+    sizes = {str(name): y.sizes[name] for variable in y.data_vars.values() for name in variable.dims}
+    shape = ", ".join(f"{name}: {size}" for name, size in sizes.items())
+    if not sizes:
+        raise InputError("y holds no values along any dimension. Give the outputs of every run.")
+    if container.tabular:
+        return next(iter(sizes))
+    if dim is not None:
+        by_position = dict(enumerate(sizes)) | dict(enumerate(sizes, start=-len(sizes)))
+        if (name := by_position.get(dim, dim)) not in sizes:  # type: ignore[arg-type]
+            raise InputError(f"dim={dim!r} is not a dimension of y, which has ({shape}).")
+        return str(name)
+    fitting = [name for name, size in sizes.items() if size == len(runs)]
+    if container.kind == "array":
+        return "dim_0" if "dim_0" in fitting or not fitting else _only(fitting, len(runs))
+    hinted = [str(y[hint].dims[0]) for hint in hints if hint in y.coords and y[hint].ndim == 1]
+    named = [name for name in sizes if name.lower() in RUN_NAMES]
+    same_labels = [
+        name
+        for name in fitting
+        if name in y.indexes and not is_default(runs) and runs.isin(y.indexes[name]).all()
+    ]
+    for candidates in (
+        [name for name in sizes if name in hints or name in hinted],
+        [name for name in named if name in fitting],
+        same_labels,
+        # Another dimension of the right length would be a coincidence that hides a missing run.
+        named[:1],
+        fitting,
+    ):
+        if candidates:
+            return _only(candidates, len(runs))
+    raise InputError(
+        f"x has {len(runs)} runs, but no dimension of y has that length: y has ({shape}). "
+        "Give the same runs in both, and name their dimension with dim= if that is unclear."
+    )
+
+
+def _only(candidates: list[str], count: int) -> str:
+    if len(candidates) > 1:
+        raise InputError(
+            f"The run dimension of y is ambiguous: {listing(candidates)} could each hold the {count} runs. "
+            f"Name it with dim=, as in dim={candidates[0]!r}."
+        )
+    return candidates[0]

@@ -1,0 +1,271 @@
+"""Inputs: tables of any type to a matrix, matched by name."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.containers import as_numbers, is_default, variable_names
+from emulate.labels.dimensions import PARAMETER_NAMES, RUN_NAMES, run_labels
+from emulate.labels.wording import listing, warn
+from emulate.state import storable
+
+# Inputs that passed through single precision may leave their range by this much of their size.
+ROUND_OFF = 2e-7
+
+
+@storable("inputs")
+@dataclass(frozen=True, eq=False)
+class InputLayout:
+    """The names, categories and training ranges of the p inputs."""
+
+    names: tuple[str, ...]
+    categories: dict[str, tuple[Any, ...]]  # the levels of each categorical input, in their numbers' order
+    lower: Array  # (p,) least value in training; 0 for a category
+    upper: Array  # (p,) greatest value in training; the last level's number for a category
+
+    @classmethod
+    def learn(cls, x: Any, categorical: Collection[str | int] | str | None = None) -> "InputLayout":
+        """The layout of training inputs. `categorical` names columns of numbers that are categories."""
+        table = as_table(x)
+        if not table.shape[1]:
+            raise InputError("x has no inputs. Give a column for each parameter that the runs vary.")
+        unnamed = is_default(table.columns)
+        names = [f"x{at}" for at in table.columns] if unnamed else variable_names(table.columns)
+        declared = _declared(categorical, names)
+        categories = {}
+        for name, (_, column) in zip(names, table.infer_objects().items(), strict=True):
+            if name in declared or column.dtype.kind in "bOSU":
+                categories[name] = _levels(name, column, declared=name in declared)
+        matrix = cls(tuple(names), categories, *np.zeros((2, len(names)))).encode(table)
+        return cls(tuple(names), categories, matrix.min(axis=0), matrix.max(axis=0))
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        """For each input, its number of categories, or 0."""
+        return tuple(len(self.categories.get(name, ())) for name in self.names)
+
+    def table(self, x: Any) -> pd.DataFrame:
+        """Points as a table with this layout's columns, in order. Its index labels the points."""
+        table = as_table(x, names=self.names)
+        if is_default(table.columns) and not set(self.names) <= set(map(str, table.columns)):
+            if table.shape[1] != len(self.names):
+                raise InputError(
+                    f"x has {table.shape[1]} columns, but the emulator has {len(self.names)} inputs "
+                    f"({listing(self.names)}). Give a row for each point and a column for each input."
+                )
+            return table.set_axis(self.names, axis=1)
+        table = table.set_axis(variable_names(table.columns), axis=1)
+        extra = [name for name in table.columns if name not in self.names]
+        if missing := [name for name in self.names if name not in table.columns]:
+            raise InputError(
+                f"x lacks the inputs {listing(missing)}; it has {listing(table.columns)}. "
+                "Inputs are matched by name: add or rename those columns."
+            )
+        if ids := [name for name in extra if name.lower() in RUN_NAMES and is_default(table.index)]:
+            table = table.set_index(ids[0])
+            extra.remove(ids[0])
+        if extra:
+            warn(f"The emulator has no inputs named {listing(extra)}, so those columns of x have no effect.")
+        return table[list(self.names)]
+
+    def encode(self, x: Any) -> Array:
+        """Points as an (m, p) matrix, in which a category is its level's number."""
+        table = self.table(x)
+        matrix = np.empty(table.shape)
+        for at, (name, column) in enumerate(table.items()):
+            levels = self.categories.get(str(name))
+            matrix[:, at] = _numbers(column) if levels is None else _level_numbers(column, levels)
+        return matrix
+
+    def decode(self, matrix: Array) -> pd.DataFrame:
+        """The table that `encode` turns into `matrix`."""
+        table = pd.DataFrame(np.array(matrix, dtype=float, ndmin=2), columns=list(self.names))
+        for name, levels in self.categories.items():
+            table[name] = pd.Index(levels)[table[name].to_numpy().round().astype(int)].to_numpy()
+        return table
+
+    def outside(self, matrix: Array, margin: float = 0.0) -> Array:
+        """Which of the (m, p) values leave the training range by more than `margin` of its width."""
+        width = self.upper - self.lower
+        round_off = ROUND_OFF * np.maximum(np.abs(self.lower), np.abs(self.upper))
+        slack = np.maximum(margin * width, round_off)
+        return (matrix < self.lower - slack) | (matrix > self.upper + slack)
+
+    def warn_of_extrapolation(self, matrix: Array, runs: int) -> None:
+        """Warn of points farther out than a design of this many runs falls short of its intended ranges."""
+        far = self.outside(matrix, margin=float(np.clip(5 / runs, 0.05, 0.25)))
+        if far.any():
+            ranges = self.summary()
+            named = [
+                f"{name} (trained on {_span(ranges[name])})" for name in np.array(self.names)[far.any(axis=0)]
+            ]
+            warn(
+                f"{far.any(axis=1).sum():,} of the {len(matrix):,} points lie well outside the training range of "
+                f"{', '.join(named)}. Predictions there are extrapolations; `prediction.outside` marks them."
+            )
+
+    def summary(self) -> dict[str, Any]:
+        """For each input, its training range as a tuple or its categories as a list."""
+        ranges = zip(self.lower.tolist(), self.upper.tolist(), strict=True)
+        return dict(zip(self.names, ranges, strict=True)) | {
+            name: list(levels) for name, levels in self.categories.items()
+        }
+
+    def __str__(self) -> str:
+        texts = [f"{name} ({_span(span)})" for name, span in self.summary().items()]
+        return ", ".join(texts[:12]) + (f" and {len(texts) - 12} more" if len(texts) > 12 else "")
+
+
+def _span(span: Any) -> str:
+    return listing(span, 4) if isinstance(span, list) else f"{span[0]:.4g} to {span[1]:.4g}"
+
+
+def as_table(x: Any, *, names: Collection[str] = (), dims: Collection[Any] = ()) -> pd.DataFrame:
+    """Inputs of any type as a table with a row for each run. Columns without names count from 0.
+
+    The inputs' `names`, if known, tell one point from one input; `dims` are dimensions that may be the runs'.
+    """
+    if isinstance(x, pd.DataFrame):
+        return x
+    if isinstance(x, xr.Dataset):
+        return _from_dataset(x, names, dims)
+    if isinstance(x, xr.DataArray):
+        return _from_data_array(x, names, dims)
+    if isinstance(x, pd.Series):
+        one_point = names and (set(names) & set(map(str, x.index)) or len(names) > 1)
+        return x.to_frame().T.infer_objects().reset_index(drop=True) if one_point else x.to_frame()
+    if isinstance(x, Mapping):
+        try:
+            return pd.DataFrame(x if any(np.ndim(value) for value in x.values()) else [x])
+        except ValueError as error:
+            raise InputError(f"The inputs in x must each be one value or equally long: {error}.") from None
+    if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
+        return pd.DataFrame(list(x))
+    if getattr(getattr(x, "dtype", None), "names", None):
+        return pd.DataFrame(x)
+    mixed = isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
+    array = np.array(x, dtype=object) if mixed else np.asarray(as_numbers(x, "x"))
+    if array.ndim > 2:
+        raise InputError(f"x has shape {array.shape}. Give a row for each run and a column for each input.")
+    if array.ndim < 2:
+        array = array.reshape((1, -1) if len(names) > 1 else (-1, 1))
+    return pd.DataFrame(array).infer_objects()
+
+
+def _from_dataset(x: xr.Dataset, names: Collection[str], dims: Collection[Any]) -> pd.DataFrame:
+    variables = {name: x[name] for name in [*x.data_vars, *(name for name in names if name in x.coords)]}
+    if len(variables) == 1 and (only := next(iter(variables.values()))).ndim == 2:
+        return _from_data_array(only, names, dims)
+    along = {dim for variable in variables.values() for dim in variable.dims}
+    if len(along) > 1:
+        raise InputError(
+            f"The variables of x must hold one value for each run, but they lie along "
+            f"{listing(sorted(map(str, along)))}. Select the inputs, or stack those dimensions into one."
+        )
+    index = run_labels(x, along.pop()).index if along else pd.RangeIndex(1)
+    columns = {name: np.broadcast_to(_text(value.values), len(index)) for name, value in variables.items()}
+    return pd.DataFrame(columns, index=index)
+
+
+def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[Any]) -> pd.DataFrame:
+    if x.ndim not in (1, 2):
+        raise InputError(f"x has the dimensions {listing(x.dims)}. It needs two: runs and parameters.")
+
+    def evidence(dim: Any) -> tuple[bool, ...]:
+        """Signs that `dim` lists the inputs, the surest first."""
+        labels = _text(x[dim].values)
+        return (
+            bool(set(names) & set(map(str, labels[:1000]))),
+            str(dim).lower() in PARAMETER_NAMES,
+            dim not in dims and str(dim).lower() not in RUN_NAMES,
+            labels.dtype.kind in "OU",
+            dim == x.dims[-1],
+        )
+
+    across = max(x.dims, key=evidence)
+    if x.ndim == 1 and not (names and (evidence(across)[0] or len(names) > 1)):
+        columns = None if x.name is None else [x.name]
+        return pd.DataFrame(_text(x.values), index=run_labels(x, across).index, columns=columns)
+    columns = _text(x[across].values) if across in x.coords else None
+    if x.ndim == 1:
+        return pd.DataFrame(x.values[None], columns=columns).infer_objects()
+    (along,) = (dim for dim in x.dims if dim != across)
+    values = x.transpose(along, across).values
+    return pd.DataFrame(values, index=run_labels(x, along).index, columns=columns).infer_objects()
+
+
+def _text(values: Array) -> Array:
+    """Character arrays from netCDF files as text."""
+    return np.char.strip(np.char.decode(values, errors="replace")) if values.dtype.kind == "S" else values
+
+
+def _declared(categorical: Collection[str | int] | str | None, names: list[str]) -> set[str]:
+    given = [categorical] if isinstance(categorical, str) else [] if categorical is None else categorical
+    by_position = dict(enumerate(names))
+    declared = {by_position.get(name, str(name)) for name in given}  # type: ignore[arg-type]
+    if unknown := sorted(declared - set(names)):
+        raise InputError(f"categorical= names {listing(unknown)}, but the inputs are {listing(names)}.")
+    return declared
+
+
+def _levels(name: str, column: pd.Series, declared: bool) -> tuple[Any, ...]:
+    levels = column.dropna().drop_duplicates().tolist()
+    if not declared and not isinstance(column.dtype, pd.CategoricalDtype):
+        words = [level for level in levels if _spelling(level, numbers_only=True) is None]
+        if words and len(levels) - len(words) > max(len(words), len(column) / 2):
+            raise InputError(
+                f"The input {name!r} holds numbers and also the text {listing(words)}. Correct that, or "
+                f"pass categorical=[{name!r}] if these are categories."
+            )
+    if len(levels) == len(column) > 2:
+        raise InputError(
+            f"The input {name!r} is a category with a different level in every run ({listing(levels, 3)}), "
+            f"so nothing can be learned from it. If it labels the runs, use x.set_index({name!r}); "
+            "if it holds numbers, convert it with pandas.to_numeric."
+        )
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def _spelling(level: Any, numbers_only: bool = False) -> str | None:
+    """One spelling for a level that files and single precision write in several ways."""
+    try:
+        number = float({"true": 1, "false": 0}.get(str(level).strip().lower(), level))
+    except (TypeError, ValueError):
+        return None if numbers_only else str(level).strip()
+    return str(int(number)) if number.is_integer() else f"{number:.6g}"
+
+
+def _level_numbers(column: pd.Series, levels: tuple[Any, ...]) -> Array:
+    _refuse_rows(column, column.isna().to_numpy(), "is missing")
+    codes, given = pd.factorize(column)
+    known = {_spelling(level): at for at, level in enumerate(levels)}
+    numbers = [levels.index(level) if level in levels else known.get(_spelling(level)) for level in given]
+    if unknown := [level for level, number in zip(given, numbers, strict=True) if number is None]:
+        raise InputError(
+            f"The input {column.name!r} has the categories {listing(unknown)}, which no training run had. "
+            f"Use one of {listing(levels, 20)}."
+        )
+    return np.array(numbers, dtype=float)[codes]
+
+
+def _numbers(column: pd.Series) -> Array:
+    if column.dtype.kind in "cmM":
+        raise InputError(f"The input {column.name!r} has type {column.dtype}. Convert it to real numbers.")
+    numeric = column if column.dtype.kind in "biuf" else pd.to_numeric(column.astype(object), errors="coerce")
+    numbers = numeric.to_numpy(float, na_value=np.nan)
+    _refuse_rows(column, ~np.isfinite(numbers), "is NaN, infinite or not a number")
+    return numbers
+
+
+def _refuse_rows(column: pd.Series, bad: Array, fault: str) -> None:
+    if bad.any():
+        raise InputError(
+            f"The input {column.name!r} {fault} in the rows {listing(column.index[bad])} "
+            f"(the first is {listing(column[bad][:1])}). Correct those values or leave the rows out."
+        )

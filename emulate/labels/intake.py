@@ -1,0 +1,165 @@
+"""From the user's runs to what a strategy is given, and the layouts that lead back."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.containers import is_default, is_lazy
+from emulate.labels.derived import Derivation
+from emulate.labels.inputs import InputLayout
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.pairing import Paired, group_numbers, match_runs, named_groups, per_run
+from emulate.labels.screening import Omissions, screen
+from emulate.labels.storage import settle
+from emulate.state import storable
+from emulate.strategies.contract import Strategy, Training
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Runs as they were given, before any is left out."""
+
+    x: pd.DataFrame
+    y: Any  # (n, cells), with every cell of `layout`
+    layout: OutputLayout
+    runs: pd.DataFrame  # the runs' labels and other coordinates
+    given: pd.Index  # their labels in the order of the user's x
+    rows: Array  # and where each stands in it
+    groups: pd.Series | None
+    context: dict[str, Array]
+
+    @classmethod
+    def of(cls, paired: Paired, groups: Any, layout: OutputLayout | None = None) -> "Batch":
+        """Paired runs, on their own grid or else on that of `layout`."""
+        layout = layout or OutputLayout.from_dataset(paired.y, paired.container, paired.dim)
+        y = layout.flatten_dataset(paired.y, paired.container, paired.dim)
+        x = paired.x.set_axis(paired.runs.index)
+        return cls(x, y, layout, paired.runs, paired.given, paired.rows, paired.groups(groups), {})
+
+
+@storable("intake")
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """The runs that an emulator learns from. `training.y` is in the outputs' own units, and NaN in gaps."""
+
+    inputs: InputLayout
+    outputs: OutputLayout
+    training: Training
+    runs: pd.DataFrame  # the runs' labels and other coordinates
+    given: pd.Index  # the labels in the order of the user's x, with those of failed runs
+    rows: Array  # and where each run stands among them
+    groups: pd.Series | None
+    omissions: Omissions
+
+    @classmethod
+    def of(cls, batch: Batch, strategy: Strategy, categorical: Any) -> "Intake":
+        """Leave out the runs and cells that cannot be used, and say so."""
+        y = settle(batch.y)
+        usable, keep, omissions = screen(
+            y, batch.layout, batch.runs.index, fills=not strategy.accepts_missing
+        )
+        x = batch.x[usable]
+        inputs, outputs = InputLayout.learn(x, categorical), batch.layout.select(keep)
+        y = y if keep.all() else y[:, keep]
+        y = y if usable.all() else y[usable]
+        groups = None if batch.groups is None else batch.groups[usable]
+        training = Training(
+            x=inputs.encode(x),
+            # The user may change their array later, but the emulator's runs must stay as they were.
+            y=y if is_lazy(y) else np.require(y, requirements="CO"),
+            levels=inputs.levels if inputs.categories else (),
+            variables=outputs.variables,
+            grids=outputs.grids,
+            weights=_weights(getattr(strategy, "weights", None), outputs),
+            groups=None if groups is None else group_numbers(groups),
+            context={name: values[usable] for name, values in batch.context.items()},
+        )
+        omissions.report()
+        return cls(
+            inputs, outputs, training, batch.runs[usable], batch.given, batch.rows[usable], groups, omissions
+        )
+
+    def followed_by(self, batch: Batch) -> Batch:
+        """These runs and then those of `batch`, which lies on this grid."""
+        if batch.groups is not None and self.groups is None:
+            raise InputError(
+                "The earlier runs have no groups. Leave out groups=, or fit all the runs afresh."
+            )
+        if batch.groups is None and self.groups is not None:
+            raise InputError("The earlier runs have groups, so the new ones need them too. Pass groups=.")
+        added = batch.runs
+        if is_default(added.index):
+            added = added.set_axis(added.index + len(self.given))
+        runs = pd.concat([self.runs, added], join="inner")
+        x = pd.concat([self.inputs.decode(self.training.x), self.inputs.table(batch.x)]).set_axis(runs.index)
+        y = np.concatenate([self.outputs.spread(self.simulated), batch.y])
+        groups = None if self.groups is None else pd.concat([self.groups, batch.groups])
+        context = {
+            name: np.concatenate([old, batch.context[name]]) for name, old in self.training.context.items()
+        }
+        given = self.given.append(added.index[np.argsort(batch.rows)])
+        rows = np.concatenate([self.rows, batch.rows + len(self.given)])
+        return Batch(x, y, batch.layout, runs, given, rows, groups, context)
+
+    def through(self, derivation: Derivation) -> "Intake":
+        """The same runs, with derived outputs."""
+        outputs = derivation.applied.target
+        y = None if self.training.y is None else derivation.values(self.training.y)
+        training = replace(self.training, y=y, variables=outputs.variables, grids=outputs.grids, weights=None)
+        return replace(self, outputs=outputs, training=training)
+
+    def grouped(self, groups: Any) -> Training:
+        """The runs for cross-validation, in these groups or else in those of the fit."""
+        training = replace(self.training, y=self.simulated)
+        if groups is None:
+            return training
+        if isinstance(groups, str):
+            values = named_groups(groups, self.runs, self.inputs.decode(training.x))
+        else:
+            values = per_run(groups, "groups")
+            values = values.iloc[match_runs(self.given, values.index, "groups")[self.rows]]
+        return replace(training, groups=group_numbers(values))
+
+    def is_shaped_like(self, other: "Intake") -> bool:
+        """Whether the two have the same categories and cells, so that a fit to one can start the other's."""
+        same_cells = np.array_equal(self.outputs.positions, other.outputs.positions)
+        return same_cells and self.inputs.categories == other.inputs.categories
+
+    @property
+    def simulated(self) -> Any:
+        """The (n, d) training outputs."""
+        if self.training.y is None:
+            raise InputError(
+                "The training outputs were too large to keep in this emulator's file, so it cannot be refitted. "
+                "Give validation runs, or fit it again to the original data."
+            )
+        return self.training.y
+
+    def for_saving(self) -> "Intake":
+        """Without outputs that are too large for memory."""
+        return replace(self, training=replace(self.training, y=None)) if is_lazy(self.training.y) else self
+
+
+def _weights(given: Any, outputs: OutputLayout) -> Array | None:
+    if given is None:
+        return None
+    weights = outputs.flatten_field(given)
+    if np.isnan(weights).all():
+        raise InputError(
+            f"weights has no values where the outputs have any. Label it like one run: {outputs}."
+        )
+    for name, columns in outputs.columns.items():
+        own = weights[columns]
+        if np.isnan(own).all():
+            own[:] = np.nanmean(weights)
+        # The cosine of a pole's latitude comes out just below zero in single precision.
+        elif not (np.isfinite(own).all() and own.max() > 0 and own.min() > -1e-6 * own.max()):
+            raise InputError(
+                f"The weights of {name!r} must be given, finite and at least 0 wherever it has values, and not "
+                "all 0. Give a weight of 0 to the cells that do not matter."
+            )
+    return np.maximum(weights, 0)

@@ -1,0 +1,58 @@
+"""CF metadata: what is carried along unchanged, and what a result may still claim."""
+
+import re
+from typing import Any
+
+import xarray as xr
+
+# These describe the stored training values, and would mask or mislabel a prediction.
+STALE = frozenset(("valid_range", "valid_min", "valid_max", "actual_range", "coordinates", "_ChunkSizes"))
+REFERENCES = ("bounds", "climatology", "grid_mapping")
+KEPT_ENCODING = ("units", "calendar", *REFERENCES)
+BOUNDS_NAME = re.compile(r"(.+)_(bnds|bounds)")
+
+
+def describing_variables(dataset: xr.Dataset) -> set[str]:
+    """Bounds, grid mappings and meshes: never outputs, even if stacking runs gave them a run dimension."""
+    names: set[str] = set()
+    for name, variable in dataset.variables.items():
+        metadata = variable.encoding | variable.attrs
+        for key, value in metadata.items():
+            if key in (*REFERENCES, "mesh") or str(key).endswith(("_coordinates", "_connectivity")):
+                names.update(word.rstrip(":") for word in str(value).split())
+        bounded = BOUNDS_NAME.fullmatch(str(name))
+        if {"grid_mapping_name", "cf_role"} & set(metadata) or (bounded and bounded[1] in dataset.coords):
+            names.add(str(name))
+    return names & set(map(str, dataset.variables))
+
+
+def static_part(dataset: xr.Dataset, dim: str, outputs: list[str]) -> xr.Dataset:
+    """The coordinates and variables that all runs share, in memory and free of the file's packing."""
+    static = dataset.drop_vars(outputs)
+    describing = [name for name in describing_variables(dataset) if name != dim and dim in dataset[name].dims]
+    first = {name: static.variables[name].isel({dim: 0}) for name in describing}
+    static = static.drop_dims(dim, errors="ignore").assign(first)
+    static = static.set_coords([name for name in first if name in dataset.coords]).compute().copy(deep=True)
+    static.encoding = {}
+    for variable in static.variables.values():
+        variable.encoding = {key: variable.encoding[key] for key in KEPT_ENCODING if key in variable.encoding}
+    return static
+
+
+def lasting_attributes(variable: xr.Variable) -> dict[str, Any]:
+    """The attributes of an output that also hold for predictions of it."""
+    mapping = {key: variable.encoding[key] for key in ("grid_mapping",) if key in variable.encoding}
+    return mapping | {key: value for key, value in variable.attrs.items() if key not in STALE}
+
+
+def raised(attrs: dict[str, Any], power: int) -> dict[str, Any]:
+    """Attributes for a quantity in an output's units to this power: 2 for a variance, 0 for a score."""
+    if power == 1:
+        return dict(attrs)
+    result = {key: value for key, value in attrs.items() if key not in ("standard_name", "units")}
+    units = str(attrs.get("units", "")).strip()
+    if units and (power == 0 or units == "1"):
+        result["units"] = "1"
+    elif units:
+        result["units"] = f"{units}^{power}" if units.isalpha() else f"({units})^{power}"
+    return result

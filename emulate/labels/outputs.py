@@ -1,0 +1,366 @@
+"""Outputs: labelled data of any shape to a matrix, and back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.containers import (
+    RUN,
+    Container,
+    as_dataset,
+    as_numbers,
+    index_coordinates,
+    is_lazy,
+    variable_names,
+)
+from emulate.labels.grids import describe_grid
+from emulate.labels.matching import on_grid
+from emulate.labels.metadata import describing_variables, lasting_attributes, raised, static_part
+from emulate.labels.wording import listing, warn
+from emulate.state import storable
+from emulate.strategies.contract import Grid
+
+# For each leading dimension: its labels, None for none, or a table whose columns are further coordinates.
+Leading: TypeAlias = Mapping[str, Any]
+
+
+@storable("field")
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One output variable, apart from its run dimension."""
+
+    name: str
+    sizes: dict[str, int]
+    run_axis: int  # where the run dimension stood among the others
+    cells: Array  # the flat, C-order position of each emulated value
+    attrs: dict[str, Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes.values())
+
+    def dims(self, run: str) -> list[str]:
+        """The variable's dimensions in their original order."""
+        others = list(self.sizes)
+        return [*others[: self.run_axis], run, *others[self.run_axis :]]
+
+
+@storable("outputs")
+@dataclass(frozen=True, eq=False)
+class OutputLayout:
+    """How the d emulated values of a run map to the user's variables, grids and masks.
+
+    A *matrix* has the d outputs along its last axis. A *full* array has every cell of every variable
+    there, masked ones included, so that labelling it copies nothing.
+    """
+
+    fields: tuple[Field, ...]
+    static: xr.Dataset  # coordinates, attributes and variables that all runs share
+    container: Container
+    dim: str  # the name of the run dimension
+
+    @classmethod
+    def learn(cls, y: Any, dim: str | None = None) -> "OutputLayout":
+        """A layout with every cell of `y`, whose runs lie along `dim` (by default the first dimension)."""
+        dataset, container = as_dataset(y)
+        if container.kind == "array":
+            dataset, dim = dataset.rename(dim_0=dim or RUN), dim or RUN
+        if dim is None or container.tabular:
+            dim = str(next(name for variable in dataset.data_vars.values() for name in variable.dims))
+        return cls.from_dataset(dataset, container, dim)
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset, container: Container, dim: str) -> "OutputLayout":
+        """`learn`, for outputs that `as_dataset` has already converted."""
+        describing = describing_variables(dataset)
+        names = [str(name) for name in dataset.data_vars if name not in describing]
+        varying = {name: dataset.variables[name] for name in names if dim in dataset.variables[name].dims}
+        fields = []
+        for name, variable in varying.items():
+            if variable.dtype.kind in "biuf" and variable.size:
+                sizes = {str(other): size for other, size in variable.sizes.items() if other != dim}
+                cells = np.arange(math.prod(sizes.values()))
+                fields.append(
+                    Field(name, sizes, variable.dims.index(dim), cells, lasting_attributes(variable))
+                )
+        if not fields:
+            raise InputError(
+                f"y has nothing to emulate: none of its variables ({listing(dataset.data_vars)}) holds real "
+                f"numbers along the run dimension {dim!r}."
+            )
+        kept = {field.name for field in fields}
+        if others := [name for name in varying if name not in kept]:
+            warn(f"The outputs {listing(others)} are not real numbers, and were left out.")
+        return cls(tuple(fields), static_part(dataset, dim, list(varying)), container.keeping(kept), dim)
+
+    def select(self, keep: Array) -> "OutputLayout":
+        """The layout of the outputs where the (d,) mask `keep` is true. The others become masked cells."""
+        parts = zip(self.fields, self.columns.values(), strict=True)
+        return replace(self, fields=tuple(replace(field, cells=field.cells[keep[at]]) for field, at in parts))
+
+    def unmasked(self) -> "OutputLayout":
+        """The layout in which every cell is an output."""
+        return replace(
+            self, fields=tuple(replace(field, cells=np.arange(field.size)) for field in self.fields)
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields)
+
+    @cached_property
+    def size(self) -> int:
+        """d, the number of emulated values in a run."""
+        return sum(len(field.cells) for field in self.fields)
+
+    @cached_property
+    def full_size(self) -> int:
+        """The number of cells in a run, masked ones included."""
+        return sum(field.size for field in self.fields)
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        """The matrix columns of each variable."""
+        return dict(zip(self.names, _slices([len(field.cells) for field in self.fields]), strict=True))
+
+    @cached_property
+    def variables(self) -> Array:
+        """(d,) the number of the variable that each output belongs to."""
+        return np.repeat(np.arange(len(self.fields)), [len(field.cells) for field in self.fields])
+
+    @cached_property
+    def grids(self) -> tuple[Grid, ...]:
+        return tuple(describe_grid(self.static, field.sizes, field.cells) for field in self.fields)
+
+    @cached_property
+    def positions(self) -> Array | slice:
+        """Where the outputs lie in a full array."""
+        if self.size == self.full_size:
+            return slice(None)
+        parts = zip(self.fields, _slices([field.size for field in self.fields]), strict=True)
+        return np.concatenate([part.start + field.cells for field, part in parts])
+
+    def flatten(self, y: Any) -> Any:
+        """Runs as an (m, d) matrix, matched by label, with NaN where missing. Dask-backed runs stay lazy."""
+        return self.flatten_dataset(*as_dataset(y))
+
+    def flatten_dataset(self, dataset: xr.Dataset, container: Container, dim: str | None = None) -> Any:
+        """`flatten`, for outputs that `as_dataset` has converted, whose runs are known to lie along `dim`."""
+        dataset = self._named(dataset, container, dim)
+        parts = []
+        for field in self.fields:
+            values = dataset[field.name]
+            along = [name for name in values.dims if name not in field.sizes]
+            if len(along) > 1 or not set(field.sizes) <= set(values.dims) or (dim and along != [dim]):
+                raise InputError(
+                    f"{field.name!r} has the dimensions ({listing(values.dims)}), but the emulator needs "
+                    f"({listing(field.dims(self.dim))}). Give outputs like those that it was fitted to."
+                )
+            own, given = field.attrs.get("units"), values.attrs.get("units")
+            if own and given and str(own) != str(given):
+                warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
+            variable = on_grid(values, field.sizes, self.static, partial=False)
+            runs = values.sizes[along[0]] if along else 1
+            matrix = variable.transpose(*along, *field.sizes).data.reshape(runs, field.size)
+            parts.append(matrix if len(field.cells) == field.size else matrix[:, field.cells])
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).astype(float)
+
+    def flatten_field(self, values: Any, *, broadcast: bool = True) -> Array:
+        """One field without runs as (d,) values, matched by label, with NaN where it says nothing.
+
+        It may cover some variables or labels only. With `broadcast`, as for errors and weights, it may
+        also be a number, a number for each variable, or lack dimensions.
+        """
+        flat = np.full(self.size, np.nan)
+        for name, given in self._by_variable(values).items():
+            field = self.fields[self.names.index(name)]
+            flat[self.columns[name]] = self._one_field(field, given, broadcast).flat[field.cells]
+        return flat
+
+    def spread(self, matrix: Any) -> Any:
+        """A matrix (..., d) as a full array, with NaN (or False) in the masked cells."""
+        if isinstance(self.positions, slice):
+            return matrix
+        kind = bool if matrix.dtype == bool else np.result_type(matrix.dtype, np.float32)
+        if is_lazy(matrix):
+            whole = matrix.rechunk({matrix.ndim - 1: -1})
+            return whole.map_blocks(self.spread, chunks=(*whole.chunks[:-1], (self.full_size,)), dtype=kind)
+        full = np.full((*matrix.shape[:-1], self.full_size), False if kind is bool else np.nan, dtype=kind)
+        full[..., self.positions] = matrix
+        return full
+
+    def spread_into(self, full: Array, matrix: Array) -> None:
+        """`spread` for floats, written into `full`."""
+        if self.size < self.full_size:
+            full.fill(np.nan)
+        full[..., self.positions] = matrix
+
+    def restore(self, matrix: Any, leading: Leading | None = None, *, power: int = 1) -> Any:
+        """A matrix (..., d) in y's own type. Its units are y's to the `power`: 2 for variances, 0 for scores.
+
+        `leading` names the axes before the last. One with the run dimension's name takes its old place.
+        """
+        return self.label(self.spread(matrix), leading, power=power)
+
+    def to_dataset(self, matrix: Any, leading: Leading | None = None, *, power: int = 1) -> xr.Dataset:
+        """`restore`, but always as a Dataset."""
+        return self.label_dataset(self.spread(matrix), leading, power=power)
+
+    def label(self, full: Any, leading: Leading | None = None, *, power: int = 1) -> Any:
+        """`restore` for a full array."""
+        if self.container.tabular:
+            tables = self._leading_tables(full, leading)
+            return self.container.from_rows(full, [table.index for table in tables.values()])
+        return self.container.from_dataset(self.label_dataset(full, leading, power=power), self.names[0])
+
+    def label_dataset(self, full: Any, leading: Leading | None = None, *, power: int = 1) -> xr.Dataset:
+        """`to_dataset` for a full array."""
+        tables = self._leading_tables(full, leading)
+        taken = {*self.names, *self.static.variables, *(dim for field in self.fields for dim in field.sizes)}
+        if clashes := taken & set(tables):
+            raise InputError(
+                f"The result needs a dimension {listing(clashes)}, a name that y uses. Rename y's."
+            )
+        variables = {}
+        for field, part in zip(self.fields, _slices([field.size for field in self.fields]), strict=True):
+            values = full[..., part].reshape((*full.shape[:-1], *field.sizes.values()))
+            variable = xr.Variable((*tables, *field.sizes), values, raised(field.attrs, power))
+            in_place = list(tables)[-1:] == [self.dim]
+            variables[field.name] = variable.transpose(..., *field.dims(self.dim)) if in_place else variable
+        dataset = self.static.copy().assign(variables)
+        for dim, table in tables.items():
+            others = {name: (dim, column.to_numpy()) for name, column in table.items() if name not in taken}
+            dataset = dataset.assign_coords(index_coordinates(dim, table.index)).assign_coords(others)
+        return dataset
+
+    def label_runs(self, values: Array, leading: Leading, name: str) -> Any:
+        """One value for each run, as a DataArray, Series or array: whichever goes with y's type."""
+        ((dim, table),) = self._leading_tables(values[:, None], leading).items()
+        if self.container.tabular:
+            return pd.Series(values, index=table.index, name=name)
+        labelled = xr.DataArray(values, dims=dim, coords=index_coordinates(dim, table.index), name=name)
+        return values if self.container.kind == "array" else labelled
+
+    def _leading_tables(self, full: Any, leading: Leading | None) -> dict[str, pd.DataFrame]:
+        if leading is None:
+            leading = {self.dim: None} if full.ndim == 2 else {}
+        tables = {}
+        for (dim, labels), size in zip(leading.items(), full.shape[:-1], strict=True):
+            if isinstance(labels, pd.DataFrame):
+                tables[dim] = labels
+            elif isinstance(labels, pd.Index) and dim == self.dim:
+                tables[dim] = pd.DataFrame(index=labels)
+            elif labels is None:
+                tables[dim] = pd.DataFrame(index=pd.RangeIndex(size))
+            else:
+                index = labels if isinstance(labels, pd.Index) else pd.Index(np.asarray(labels))
+                tables[dim] = pd.DataFrame(index=index if index.nlevels > 1 else index.rename(dim))
+        return tables
+
+    def _named(self, dataset: xr.Dataset, container: Container, dim: str | None) -> xr.Dataset:
+        """Runs under this layout's names, which data without names take by position."""
+        only = self.fields[0] if len(self.fields) == 1 else None
+        if container.kind == "array":
+            (given,) = dataset.data_vars.values()
+            axis = given.dims.index(dim) if dim else min(self.fields[0].run_axis, given.ndim - 1)
+            values, dim = np.moveaxis(given.data, axis, 0), dim or self.dim
+            if only and values.ndim == len(only.sizes) + 1:
+                return xr.Dataset({only.name: ([dim, *only.sizes], values)})
+            if self.container.tabular and values.shape[1:] == (len(self.fields),):
+                return xr.Dataset({name: (dim, values[:, at]) for at, name in enumerate(self.names)})
+            raise InputError(
+                f"y has shape {given.shape}, which does not match the emulator's outputs: {self}. "
+                "Give outputs like those that it was fitted to."
+            )
+        if only and container.kind in ("DataArray", "Series"):
+            return dataset.rename({next(iter(dataset.data_vars)): only.name})
+        if missing := [name for name in self.names if name not in dataset.data_vars]:
+            raise InputError(
+                f"y lacks the outputs {listing(missing)}; it has {listing(dataset.data_vars)}. "
+                "Outputs are matched by name: add or rename them."
+            )
+        return dataset
+
+    def _by_variable(self, values: Any) -> dict[str, Any]:
+        if isinstance(values, pd.DataFrame):
+            values = values.iloc[0] if self.container.tabular and len(values) == 1 else dict(values.items())
+        if isinstance(values, pd.Series) and not any(field.sizes for field in self.fields):
+            values = dict(zip(variable_names(values.index), values, strict=True))
+        if isinstance(values, Mapping):
+            given = {str(name): value for name, value in values.items()}
+            carried = set(self.static.variables) | (
+                describing_variables(values) if isinstance(values, xr.Dataset) else set()
+            )
+            if unknown := [name for name in given if name not in self.names and name not in carried]:
+                raise InputError(
+                    f"There are no outputs {listing(unknown)}. Use the names {listing(self.names)}."
+                )
+            return {name: given[name] for name in self.names if name in given}
+        if isinstance(values, xr.DataArray):
+            if values.name in self.names:
+                return {str(values.name): values}
+            dims = {dim for dim, size in values.sizes.items() if size > 1}
+            fitting = [field.name for field in self.fields if dims <= set(field.sizes)]
+            return dict.fromkeys(fitting or self.names, values)
+        if self.container.tabular and np.shape(values) == (len(self.fields),):
+            return dict(zip(self.names, values, strict=True))
+        return dict.fromkeys(self.names, values)
+
+    def _one_field(self, field: Field, given: Any, broadcast: bool) -> Array:
+        dims, shape = list(field.sizes), tuple(field.sizes.values())
+        if isinstance(given, pd.Series) and len(dims) == 1:
+            given = xr.DataArray(
+                given.to_numpy(float), dims=dims, coords=index_coordinates(dims[0], given.index)
+            )
+        if not isinstance(given, xr.DataArray):
+            numbers = np.asarray(as_numbers(given, f"The field for {field.name!r}"))
+            if numbers.shape != shape and numbers.size > 1:
+                raise InputError(
+                    f"The values for {field.name!r} have shape {numbers.shape}, but its grid has shape {shape}. "
+                    "Give that shape, or a DataArray with named dimensions."
+                )
+            given = (
+                xr.DataArray(numbers, dims=dims) if numbers.shape == shape else xr.DataArray(numbers.item())
+            )
+        given = given.squeeze([dim for dim, size in given.sizes.items() if size == 1 and dim not in dims])
+        # A value selected at one time or place belongs there, and nowhere else.
+        selected = [dim for dim in dims if dim in given.coords and dim not in given.dims]
+        given = given.expand_dims(selected).rename(field.name)
+        lacking = [dim for dim, size in field.sizes.items() if dim not in given.dims and size > 1]
+        if set(given.dims) - set(dims) or (lacking and not broadcast):
+            raise InputError(
+                f"The values for {field.name!r} have the dimensions ({listing(given.dims)}), but one run of it "
+                f"has ({listing(dims)}). Give one field with those dimensions."
+            )
+        return on_grid(given, field.sizes, self.static, partial=True).set_dims(field.sizes).values
+
+    def summary(self) -> dict[str, Any]:
+        """For each variable, its dimensions, its units and how many of its cells are emulated."""
+        return {
+            field.name: {
+                "dims": field.sizes,
+                "units": str(field.attrs.get("units", "")),
+                "cells": len(field.cells),
+            }
+            for field in self.fields
+        }
+
+    def __str__(self) -> str:
+        shapes = [", ".join(f"{dim}: {size}" for dim, size in field.sizes.items()) for field in self.fields]
+        texts = [
+            f"{name} ({shape})" if shape else name for name, shape in zip(self.names, shapes, strict=True)
+        ]
+        return ", ".join(texts[:6]) + (f" and {len(texts) - 6} more" if len(texts) > 6 else "")
+
+
+def _slices(lengths: list[int]) -> list[slice]:
+    ends = np.cumsum(lengths).tolist()
+    return [slice(end - length, end) for end, length in zip(ends, lengths, strict=True)]

@@ -1,0 +1,139 @@
+"""A predictive distribution, in the type and with the labels of the user's outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.containers import is_lazy
+from emulate.labels.outputs import Leading, OutputLayout
+
+
+class Interval(NamedTuple):
+    """The ends of a central interval."""
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """The distribution of every output at m points. Each result has the type, labels and mask of y."""
+
+    layout: OutputLayout
+    leading: Leading  # the points' dimension and labels
+    full_mean: Any  # (m, cells), NumPy or Dask, with NaN in masked cells
+    full_std: Any
+    full_quantile: Callable[[float], Any]
+    beyond: Array | None = None  # (m,) whether each point lies outside the training range
+
+    @classmethod
+    def from_moments(
+        cls, layout: OutputLayout, leading: Leading, mean: Array, variance: Array, dof: float = np.inf
+    ) -> "Prediction":
+        """A Gaussian or Student-t prediction, from (m, d) means and variances."""
+        mean, std = layout.spread(mean), layout.spread(np.sqrt(np.maximum(variance, 0)))
+        return cls(layout, leading, mean, std, partial(_symmetric_quantile, mean, std, dof))
+
+    @classmethod
+    def from_draws(cls, layout: OutputLayout, leading: Leading, draws: Array) -> "Prediction":
+        """The distribution of (count, m, d) draws, which the prediction keeps for its quantiles."""
+        mean, std = layout.spread(draws.mean(axis=0)), layout.spread(draws.std(axis=0, ddof=1))
+        return cls(layout, leading, mean, std, partial(_sample_quantile, layout, draws))
+
+    @cached_property
+    def mean(self) -> Any:
+        """The best estimate."""
+        return self._label(self.full_mean)
+
+    @cached_property
+    def std(self) -> Any:
+        """The standard deviation of the estimate's error."""
+        return self._label(self.full_std)
+
+    @property
+    def variance(self) -> Any:
+        """The square of `std`, in squared units."""
+        return self.layout.label(self.full_std**2, self.leading, power=2)
+
+    @property
+    def outside(self) -> Any:
+        """For each point, whether any of its inputs lies outside the training range."""
+        flags = np.zeros(len(self.full_mean), dtype=bool) if self.beyond is None else self.beyond
+        return self.layout.label_runs(flags, self.leading, "outside")
+
+    def quantile(self, q: Any) -> Any:
+        """The value that the output stays below with probability `q`.
+
+        Several probabilities give a leading dimension "quantile".
+        """
+        levels = [_probability("q", level) for level in np.ravel(q)]
+        if np.ndim(q) == 0:
+            return self._label(self.full_quantile(levels[0]))
+        values = np.stack([self.full_quantile(level) for level in levels])
+        return self.layout.label(values, {"quantile": levels, **self.leading})
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """The lower and upper ends of the central interval that holds the output with probability `level`."""
+        tail = (1 - _probability("level", level)) / 2
+        return Interval(self.quantile(tail), self.quantile(1 - tail))
+
+    def to_dataset(self, interval: float | None = None) -> xr.Dataset:
+        """One CF-style Dataset: each mean under its variable's name, with `NAME_std` and `outside` beside it.
+
+        With `interval`, it also holds that interval's `NAME_lower` and `NAME_upper`. A lazy prediction
+        gives a lazy Dataset, which `to_netcdf` and `to_zarr` write a chunk at a time.
+        """
+        parts = {"std": ("standard deviation", self.full_std)}
+        if interval is not None:
+            tail = (1 - _probability("interval", interval)) / 2
+            parts["lower"] = (f"{tail:.4g} quantile", self.full_quantile(tail))
+            parts["upper"] = (f"{1 - tail:.4g} quantile", self.full_quantile(1 - tail))
+        dataset = self.layout.label_dataset(self.full_mean, self.leading)
+        added = {}
+        for suffix, (meaning, full) in parts.items():
+            labelled = self.layout.label_dataset(full, self.leading)
+            for name in self.layout.names:
+                variable = added[f"{name}_{suffix}"] = labelled.variables[name]
+                variable.attrs["long_name"] = f"{meaning} of {variable.attrs.get('long_name', name)}"
+                if (standard := variable.attrs.pop("standard_name", None)) and suffix == "std":
+                    variable.attrs["standard_name"] = f"{standard} standard_error"
+        for name in self.layout.names:
+            dataset[name].attrs["ancillary_variables"] = " ".join(f"{name}_{suffix}" for suffix in parts)
+        if self.beyond is not None:
+            meaning = "whether the inputs lie outside the training range"
+            added["outside"] = xr.Variable(list(self.leading), self.beyond, {"long_name": meaning})
+        if clashes := sorted(set(added) & set(dataset.variables)):
+            raise InputError(f"The outputs already use the names {clashes}. Save mean and std separately.")
+        return dataset.assign(added)
+
+    def __repr__(self) -> str:
+        lazy = "lazy " if is_lazy(self.full_mean) else ""
+        outside = 0 if self.beyond is None else int(self.beyond.sum())
+        flagged = f", {outside:,} outside the training range" if outside else ""
+        return f"<{lazy}Prediction of {self.layout} at {len(self.full_mean):,} points{flagged}>"
+
+    def _label(self, full: Any) -> Any:
+        return self.layout.label(full, self.leading)
+
+
+def _probability(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be a probability between 0 and 1, such as 0.95; got {value!r}.")
+    return float(value)
+
+
+def _symmetric_quantile(mean: Array, std: Array, dof: float, q: float) -> Array:
+    unit = special.stdtrit(dof, q) * np.sqrt(1 - 2 / dof) if np.isfinite(dof) else special.ndtri(q)
+    return mean + unit * std
+
+
+def _sample_quantile(layout: OutputLayout, draws: Array, q: float) -> Array:
+    return layout.spread(np.quantile(draws, q, axis=0))

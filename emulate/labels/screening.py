@@ -1,0 +1,109 @@
+"""Deciding which runs and outputs take part in a fit, and naming those that do not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array, blocks
+from emulate.errors import InputError
+from emulate.gp.fitting import LEAST_DOF
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.storage import BLOCK_VALUES
+from emulate.labels.wording import listing, warn
+from emulate.state import storable
+
+LEAST_RUNS = LEAST_DOF + 1
+# An output is emulated if it is present in this share of the runs that have its variable's commonest output.
+LEAST_SHARE = 0.5
+
+
+@storable("omissions")
+@dataclass(frozen=True, eq=False)
+class Omissions:
+    """What a fit left out or filled in. Cells that no run has, such as the sea, are a mask and not listed."""
+
+    failed_runs: tuple[Any, ...]  # the labels of runs without any value
+    left_out: dict[str, int]  # for each variable, the cells that too few runs have; predicted as NaN
+    filled: dict[str, int]  # for each variable, the missing values that were estimated
+
+    def sentences(self) -> list[str]:
+        """The omissions in words."""
+        sentences = []
+        if self.failed_runs:
+            sentences.append(
+                f"These runs have no values, and were left out: {listing(self.failed_runs, 20)}."
+            )
+        if self.left_out:
+            sentences.append(
+                f"Cells that too few runs have were left out, and are predicted as NaN: {_counts(self.left_out)}."
+            )
+        if self.filled:
+            sentences.append(
+                f"Values that some runs lack were estimated from the others: {_counts(self.filled)}. "
+                "The error bars allow for that, and validation never scores them."
+            )
+        return sentences
+
+    def report(self) -> None:
+        """Warn of each omission."""
+        for sentence in self.sentences():
+            warn(sentence)
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """Where a matrix of outputs has values."""
+
+    by_run: Array  # (n,) how many values each run has
+    by_output: Array  # (d,) how many runs have each output
+
+    @classmethod
+    def of(cls, y: Any, layout: OutputLayout, runs: pd.Index) -> "Census":
+        """Count the values, and refuse infinite ones."""
+        by_run, by_output = np.zeros(len(y), dtype=int), np.empty(y.shape[1], dtype=int)
+        for columns in blocks(y.shape[1], len(y), BLOCK_VALUES):
+            block = np.asarray(y[:, columns])
+            if (infinite := np.isinf(block)).any():
+                names = [
+                    layout.names[at] for at in np.unique(layout.variables[columns][infinite.any(axis=0)])
+                ]
+                raise InputError(
+                    f"The output {listing(names)} is infinite in the runs {listing(runs[infinite.any(axis=1)])}. "
+                    "Correct those values, or mark them as missing with NaN."
+                )
+            present = ~np.isnan(block)
+            by_run += present.sum(axis=1)
+            by_output[columns] = present.sum(axis=0)
+        return cls(by_run, by_output)
+
+
+def screen(y: Any, layout: OutputLayout, runs: pd.Index, fills: bool) -> tuple[Array, Array, Omissions]:
+    """Masks of the runs and outputs to fit. If gaps are to be filled, rare outputs are left out instead."""
+    census = Census.of(y, layout, runs)
+    usable = census.by_run > 0
+    if usable.sum() < LEAST_RUNS:
+        failed = f" ({(~usable).sum()} more are all NaN)" if not usable.all() else ""
+        raise InputError(
+            f"Too few runs: there are {usable.sum()} with values{failed}, and a fit needs at least "
+            f"{LEAST_RUNS}. About ten runs for each input is a good start."
+        )
+    keep, left_out, filled = census.by_output > 0, {}, {}
+    for name, columns in layout.columns.items():
+        counts = census.by_output[columns]
+        if fills:
+            keep[columns] = counts >= max(LEAST_RUNS, LEAST_SHARE * counts.max())
+            filled[name] = int((usable.sum() - counts[keep[columns]]).sum())
+        left_out[name] = int((~keep[columns] & (counts > 0)).sum()) if counts.any() else len(counts)
+    if not keep.any():
+        raise InputError(
+            f"No output has values in {LEAST_RUNS} or more runs. Check that the runs share a grid."
+        )
+    counted = ({name: count for name, count in each.items() if count} for each in (left_out, filled))
+    return usable, keep, Omissions(tuple(runs[~usable].tolist()), *counted)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    shown = [f"{count:,} of {name!r}" for name, count in counts.items()]
+    return ", ".join(shown[:8]) + (f" and more in {len(shown) - 8} other variables" if len(shown) > 8 else "")

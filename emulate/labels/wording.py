@@ -1,0 +1,25 @@
+"""Phrases shared by the messages about labelled data."""
+
+import warnings
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from sys import _getframe
+from typing import Any
+
+from emulate.errors import DataWarning
+
+PACKAGE = str(Path(__file__).parents[1])
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few items, with text in quotes, and how many more there are."""
+    texts = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return (", ".join(texts[:most]) or "none") + more
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning` that points at the user's own line."""
+    level = next(up for up in count(1) if not _getframe(up).f_code.co_filename.startswith(PACKAGE))
+    warnings.warn(message, DataWarning, stacklevel=level)
