@@ -11,6 +11,7 @@ import numpy as np
 from emulate.arrays import Array, Seed
 from emulate.errors import InputError
 from emulate.labels import modelfile
+from emulate.labels.constraints import constrained
 from emulate.labels.derived import Derivation
 from emulate.labels.inputs import InputLayout
 from emulate.labels.intake import Batch, Intake
@@ -18,6 +19,7 @@ from emulate.labels.lineage import Lineage, observed_outputs
 from emulate.labels.links import Link
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.pairing import pair, point_labels
+from emulate.labels.places import relocate
 from emulate.labels.predicting import Query, points_per_chunk
 from emulate.labels.prediction import Prediction
 from emulate.labels.recipe import Recipe
@@ -84,18 +86,24 @@ class Emulator(Settings):
         batch = self.intake_.followed_by(Batch.of(paired, groups, self.outputs_.unmasked()))
         return self._learn(batch, list(self.inputs_.categories), self.lineage_)
 
-    def predict(self, x: Any, *, chunks: int | str | None = None) -> Prediction:
+    def predict(
+        self, x: Any, *, at: Any = None, constraints: Any = None, chunks: int | str | None = None
+    ) -> Prediction:
         """The distribution of every output at each point of `x`.
 
-        With `chunks` (points to a chunk, or "auto") or Dask-backed `x`, the results are lazy.
+        `at` gives other times or places than the runs have, for `OutputsAsInputs`. `constraints`, such as
+        `[Bounds("lai", lower=0), Monotone("biomass")]`, truncate the distribution at each point. With
+        `chunks` (points to a chunk, or "auto") or Dask-backed `x`, the results are lazy.
         """
-        query = self._query(x)
+        query = self._query(x, at, constraints)
         points = points_per_chunk(x, chunks, query.layout)
         return query.predict() if points is None else query.predict_lazily(points)
 
-    def sample(self, x: Any, n: int = 1, *, seed: Seed = None) -> Any:
+    def sample(
+        self, x: Any, n: int = 1, *, seed: Seed = None, at: Any = None, constraints: Any = None
+    ) -> Any:
         """`n` draws, joint over the points and the outputs, along a leading dimension "draw"."""
-        return self._query(x).sample(n, np.random.default_rng(seed))
+        return self._query(x, at, constraints).sample(n, np.random.default_rng(seed))
 
     def derive(self, function: Callable[[Any], Any], *, draws: int = 512) -> "Emulator":
         """The emulator of `function(y)`. The function may be written for one run or for a stack of them.
@@ -234,14 +242,23 @@ class Emulator(Settings):
         self.intake_, self.lineage_ = intake, Lineage(intake, recipe)
         return self
 
-    def _query(self, x: Any, warn_outside: bool = True) -> Query:
+    def _query(self, x: Any, at: Any = None, constraints: Any = None, warn_outside: bool = True) -> Query:
         """The one step from a user's points to what is evaluated there."""
         table = self.inputs_.table(x)
         points = self.inputs_.encode(table)
         if warn_outside:
             self.inputs_.warn_of_extrapolation(points, len(self.training_.x))
         beyond = self.inputs_.outside(points).any(axis=1)
-        return Query(points, point_labels(x, table), self.posterior_, self.outputs_, beyond)
+        posterior, outputs = self.posterior_, self.outputs_
+        if at is not None:
+            if self.derived_:
+                raise InputError(
+                    "at= works on the emulator that was fitted, not on one derived from it. "
+                    "Predict or sample with at= first, then apply the function."
+                )
+            posterior, outputs = relocate(posterior, outputs, at)
+        query = Query(points, point_labels(x, table), posterior, outputs, beyond)
+        return constrained(query, constraints, self.seed)
 
     def _refitting(self) -> Callable[[Array, Array], Posterior]:
         if self.lineage_ is None:

@@ -55,7 +55,7 @@ def exponential(centre: Array, spread: Array, low: Array, high: Array) -> tuple[
 
 
 def logistic(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The moments of its logistic function, by quadrature. That function is bounded, so nothing is clipped."""
+    """The moments of its logistic function, by quadrature. It is bounded, so nothing is clipped."""
     step = np.clip(WIDEST_STEP / max(spread.max(initial=0), 1), FINEST_STEP, None)
     nodes = step * np.arange(-(FAR // step), FAR // step + 1)
     weights = special.softmax(-(nodes**2) / 2)

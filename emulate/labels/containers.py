@@ -1,6 +1,6 @@
 """The five types that outputs come in, to a Dataset and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,8 @@ def as_dataset(y: Any) -> tuple[xr.Dataset, Container]:
         return _from_table(y.to_frame(UNNAMED if y.name is None else y.name)), Container("Series", y.name)
     if isinstance(y, pd.DataFrame):
         return _from_table(y), Container("DataFrame", columns=y.columns)
+    if isinstance(y, list | tuple) and y and all(isinstance(run, xr.Dataset | xr.DataArray) for run in y):
+        return as_dataset(_stacked(y))
     if isinstance(y, Mapping):
         labelled = any(isinstance(value, xr.DataArray) for value in y.values())
         if labelled or any(np.ndim(value) != 1 for value in y.values()):
@@ -120,6 +122,17 @@ def variable_names(columns: pd.Index) -> list[str]:
     if repeated := sorted(set(pd.Index(names)[pd.Index(names).duplicated()])):
         raise InputError(f"Several columns are named {listing(repeated)}. Give each its own name.")
     return names
+
+
+def _stacked(runs: Sequence[Any]) -> Any:
+    """Runs on the union of their coordinates, with NaN where a run has no value."""
+    try:
+        return xr.concat(runs, RUN, data_vars="all", coords="different", compat="equals", join="outer")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The runs in y cannot be stacked: {error}. Give each the same variables, with coordinates along "
+            "any dimension whose length differs between runs."
+        ) from error
 
 
 def _from_table(table: pd.DataFrame) -> xr.Dataset:

@@ -218,7 +218,7 @@ def _one_by_one(function: Callable[[Any], Any], source: OutputLayout, typical: A
 
 
 def _is_linear(applied: Applied, centre: Array, near: Array, far: Array) -> bool:
-    """Whether changes add up, both small ones and those that take the outputs far beyond any prediction."""
+    """Whether changes add up, both small ones and those that reach far beyond any prediction."""
     first, second = np.vstack([near, far]), np.vstack([np.resize(far, near.shape), -far[:1], far[:2]])
     try:
         changes = applied(centre + np.vstack([first, second, first + second])) - applied(centre[None])

@@ -126,7 +126,7 @@ def _without_mean(covariance: Array) -> Array:
 
 
 def _condition(precision: Array, y: Array) -> tuple[Array, Array]:
-    """Centred outputs with their conditional means in the gaps, and each one's summed conditional variance."""
+    """Centred outputs with conditional means in their gaps, and each one's summed conditional variance."""
     missing = np.isnan(y)
     filled = np.where(missing, 0.0, y)
     pull, doubt = precision @ filled, np.zeros(y.shape[1])

@@ -55,7 +55,7 @@ def describe_axis(coordinate: xr.DataArray) -> Axis:
 
 
 def coordinate_kind(coordinate: xr.DataArray) -> str:
-    """One of "time", "latitude", "longitude" or "other", from a coordinate's values, CF attributes and name."""
+    """One of "time", "latitude", "longitude" or "other", from its values, CF attributes and name."""
 
     def attribute(key: Hashable) -> str:
         return str(coordinate.attrs.get(key, "")).strip().lower()

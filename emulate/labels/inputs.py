@@ -106,8 +106,8 @@ class InputLayout:
                 f"{name} (trained on {_span(ranges[name])})" for name in np.array(self.names)[far.any(axis=0)]
             ]
             warn(
-                f"{far.any(axis=1).sum():,} of the {len(matrix):,} points lie well outside the training range of "
-                f"{', '.join(named)}. Predictions there are extrapolations; `prediction.outside` marks them."
+                f"{far.any(axis=1).sum():,} of the {len(matrix):,} points lie well outside the training "
+                f"range of {', '.join(named)}. Predictions there are extrapolations, marked by their `outside`."
             )
 
     def summary(self) -> dict[str, Any]:

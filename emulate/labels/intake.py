@@ -134,8 +134,8 @@ class Intake:
         """The (n, d) training outputs."""
         if self.training.y is None:
             raise InputError(
-                "The training outputs were too large to keep in this emulator's file, so it cannot be refitted. "
-                "Give validation runs, or fit it again to the original data."
+                "The training outputs were too large to keep in this emulator's file, so it cannot be "
+                "refitted. Give validation runs, or fit it again to the original data."
             )
         return self.training.y
 
@@ -159,7 +159,7 @@ def _weights(given: Any, outputs: OutputLayout) -> Array | None:
         # The cosine of a pole's latitude comes out just below zero in single precision.
         elif not (np.isfinite(own).all() and own.max() > 0 and own.min() > -1e-6 * own.max()):
             raise InputError(
-                f"The weights of {name!r} must be given, finite and at least 0 wherever it has values, and not "
-                "all 0. Give a weight of 0 to the cells that do not matter."
+                f"The weights of {name!r} must be given, finite and at least 0 wherever it has values, "
+                "and not all 0. Give a weight of 0 to the cells that do not matter."
             )
     return np.maximum(weights, 0)

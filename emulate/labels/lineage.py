@@ -81,5 +81,5 @@ def _likelier(readings: list[Array], trained: Array | None) -> Array:
         if max(distances) > CLEAR_RATIO * min(distances):
             return readings[int(np.argmin(distances))]
     raise InputError(
-        "y could hold either the simulator's outputs or the derived ones. Say which with raw=True or raw=False."
+        "y could hold the simulator's outputs or the derived ones. Say which with raw=True or raw=False."
     )

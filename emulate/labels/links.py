@@ -31,7 +31,7 @@ ROUND_OFF = 1e-6
 @storable("link")
 @dataclass(frozen=True, eq=False)
 class Link:
-    """outputs = clip(backward(modelled values), lower, upper), with a transform and bounds for each output."""
+    """outputs = clip(backward(modelled values), lower, upper), each output with its own settings."""
 
     kinds: Array  # (d,) positions in TRANSFORMS
     lower: Array  # (d,)

@@ -32,8 +32,8 @@ def on_grid(values: xr.DataArray, sizes: dict[str, int], grid: xr.Dataset, parti
             source[_places(given, own, f"{values.name!r} along {dim!r}")] = np.arange(len(given))
             if not partial and (source < 0).any():
                 raise InputError(
-                    f"{values.name!r} lacks the labels {listing(own[source < 0], 4)} along {dim!r}. Give values "
-                    "on the emulator's whole grid, with NaN where there are none."
+                    f"{values.name!r} lacks the labels {listing(own[source < 0], 4)} along {dim!r}. "
+                    "Give values on the emulator's whole grid, with NaN where there are none."
                 )
             variable = variable.isel({dim: source}).where(xr.Variable(dim, source >= 0))
     return variable

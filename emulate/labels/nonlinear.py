@@ -75,7 +75,7 @@ class Transformed(Mapped):
 
     @classmethod
     def of(cls, inner: Posterior, link: Link) -> "Transformed":
-        """The exponential of a Student-t has no mean, so `inner` becomes the Gaussian of the same variance."""
+        """The exponential of a Student-t has no mean, so `inner` becomes a Gaussian of equal variance."""
         return cls.around(replace(inner, dof=np.inf), len(link.kinds), link=link)
 
     def apply(self, values: Array) -> Array:

@@ -37,7 +37,8 @@ class Omissions:
             )
         if self.left_out:
             sentences.append(
-                f"Cells that too few runs have were left out, and are predicted as NaN: {_counts(self.left_out)}."
+                "Cells that too few runs have were left out, and are predicted as NaN: "
+                f"{_counts(self.left_out)}."
             )
         if self.filled:
             sentences.append(
@@ -70,8 +71,8 @@ class Census:
                     layout.names[at] for at in np.unique(layout.variables[columns][infinite.any(axis=0)])
                 ]
                 raise InputError(
-                    f"The output {listing(names)} is infinite in the runs {listing(runs[infinite.any(axis=1)])}. "
-                    "Correct those values, or mark them as missing with NaN."
+                    f"The output {listing(names)} is infinite in the runs "
+                    f"{listing(runs[infinite.any(axis=1)])}. Correct those values, or mark them as missing with NaN."
                 )
             present = ~np.isnan(block)
             by_run += present.sum(axis=1)
