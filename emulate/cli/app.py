@@ -8,10 +8,17 @@ import typer
 
 from emulate import __version__
 from emulate.cli.commands import Scheduler, as_command, connect
+from emulate.cli.demo import demo
+from emulate.cli.design import design
+from emulate.cli.fit import fit
+from emulate.cli.inspect import inspect
+from emulate.cli.predict import predict
 from emulate.cli.printing import print_error, show_warning
+from emulate.cli.run import run
+from emulate.cli.validate import validate
 from emulate.errors import DataWarning, InputError
 
-COMMANDS = ()
+COMMANDS = (demo, fit, predict, validate, inspect, design, run)
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seed of the random numbers.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="An emulator saved by `emulate fit`.")]
+Report = Annotated[Path | None, Option(metavar="PAGE", help="Write a validation report, as one HTML file.")]
 Groups = Annotated[
     str | None,
     Option(metavar="NAME", help="A column or coordinate that marks related runs, which share a fold."),
@@ -37,7 +38,7 @@ class RunFiles:
 
     outputs: Annotated[
         list[str] | None,
-        Argument(metavar="OUTPUTS...", help="The runs: files, folders or quoted patterns."),
+        Argument(metavar="OUTPUTS", help="The runs: files, folders or quoted patterns."),
     ] = None
     design: Annotated[
         list[Path] | None,
@@ -81,11 +82,13 @@ class RunFiles:
         found = [[Path(name)] if is_store(name) else find_files(name) for name in self.outputs or ()]
         return [*tables, *(path for paths in found for path in paths)]
 
-    def open(self) -> "Ensemble":
-        """Open the runs. Their problems reach the user as a warning."""
+    def open(self, also: str | None = None) -> "Ensemble":
+        """Open the runs. Their problems reach the user as a warning. `also` is a column to keep."""
         if not self.outputs:
             raise InputError("No runs were given. Name their files, their folder or a quoted pattern.")
         names = {"variables": split_names(self.variables), "inputs": split_names(self.inputs)}
+        if also and self.design and names["inputs"]:
+            names["inputs"].append(also)
         runs = em.open_ensemble(**vars(self) | names)
         print_note(f"Read {len(runs)} runs with the inputs {', '.join(map(str, runs.inputs.columns))}.")
         return runs

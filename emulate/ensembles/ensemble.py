@@ -33,20 +33,24 @@ class Problems(list[Problem]):
         """A row for each problem."""
         return pd.DataFrame(self, columns=list(Problem._fields), dtype=object).astype({"left_out": bool})
 
-    def summary(self) -> str:
-        """A few lines for each kind of problem, however many runs have it."""
+    def paragraphs(self, complete: bool = False) -> list[list[str]]:
+        """For each kind of problem, a line that names its runs and then details: a few, or all."""
         groups: dict[tuple[str, bool], Problems] = {}
         for problem in self:
             groups.setdefault((problem.kind, problem.left_out), Problems()).append(problem)
-        lines = []
+        paragraphs = []
         for (kind, left_out), group in groups.items():
-            runs = f": {name_runs(group.runs())}" if group.runs() else ""
-            lines.append(f"{kind} ({len(group)} {'left out' if left_out else 'kept'}){runs}")
+            runs = name_runs(group.runs(), len(group) if complete else RUNS_IN_SUMMARY)
+            heading = f"{kind} ({len(group)} {'left out' if left_out else 'kept'}){runs and f': {runs}'}"
             details = list(dict.fromkeys(problem.detail for problem in group))
-            lines += [f"  {detail}" for detail in details[:DETAILS_IN_SUMMARY]]
-            if len(details) > DETAILS_IN_SUMMARY:
-                lines.append(f"  and {len(details) - DETAILS_IN_SUMMARY} more")
-        return "\n".join(lines)
+            if not complete and len(details) > DETAILS_IN_SUMMARY + 1:
+                details[DETAILS_IN_SUMMARY:] = [f"and {len(details) - DETAILS_IN_SUMMARY} more"]
+            paragraphs.append([heading, *details])
+        return paragraphs
+
+    def summary(self, complete: bool = False) -> str:
+        """The `paragraphs` as text."""
+        return "\n".join("\n  ".join(lines) for lines in self.paragraphs(complete))
 
     def __repr__(self) -> str:
         lines = [
@@ -77,20 +81,24 @@ class Ensemble:
         return len(self.inputs)
 
     def __repr__(self) -> str:
+        return self.describe()
+
+    def describe(self, complete: bool = False) -> str:
+        """The inputs, outputs and problems. Long lists of problems are cut short unless `complete`."""
         lines = [f"Ensemble of {len(self)} runs", f"Inputs: {', '.join(map(str, self.inputs.columns))}"]
         lines.append("Outputs:")
         for name, variable in self.outputs.data_vars.items():
             sizes = ", ".join(f"{dim}: {size}" for dim, size in variable.sizes.items() if dim != self.dim)
             lines.append(f"  {name} ({sizes or 'one value'}) {variable.attrs.get('units', '')}".rstrip())
         lines.append("Problems:" if self.problems else "No problems.")
-        lines += [f"  {line}" for line in self.problems.summary().splitlines()]
+        lines += [f"  {line}" for line in self.problems.summary(complete).splitlines()]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-def name_runs(runs: list[Hashable]) -> str:
+def name_runs(runs: list[Hashable], most: int = RUNS_IN_SUMMARY) -> str:
     """Ids as a short phrase, with consecutive numbers as ranges: "0-4, 17 and 3 more"."""
     spans: list[list[Hashable]] = []
     for run in runs:
@@ -98,6 +106,6 @@ def name_runs(runs: list[Hashable]) -> str:
             spans[-1].append(run)
         else:
             spans.append([run])
-    shown = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans[:RUNS_IN_SUMMARY]]
-    hidden = sum(map(len, spans[RUNS_IN_SUMMARY:]))
+    shown = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans[:most]]
+    hidden = sum(map(len, spans[most:]))
     return ", ".join(shown) + (f" and {hidden} more" if hidden else "")

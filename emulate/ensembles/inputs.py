@@ -80,6 +80,18 @@ def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Pr
     return table.drop(columns=list(unused))
 
 
+def describe_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each column: its range if it holds numbers, and its counts of distinct and missing values."""
+    numbers = table.select_dtypes("number")
+    facts = {
+        "low": numbers.min(),
+        "high": numbers.max(),
+        "distinct": table.nunique(),
+        "missing": table.isna().sum(),
+    }
+    return pd.DataFrame(facts, index=table.columns)
+
+
 def _holds_dates(column: pd.Series) -> bool:
     return all(DATE.match(str(value)) for value in column.dropna())
 

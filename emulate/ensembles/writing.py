@@ -1,12 +1,17 @@
 """Writing tables and labelled results, so that a failure never destroys what was there."""
 
+import math
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
+from dask.callbacks import Callback
 
 from emulate.arrays import blocks
 from emulate.ensembles.cells import WORKBOOKS
@@ -16,6 +21,7 @@ from emulate.ensembles.numerals import is_number
 from emulate.ensembles.sources import NETCDF_SUFFIXES, is_zarr
 from emulate.errors import InputError
 from emulate.files import replacing
+from emulate.progress import progress
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 DATASET_SUFFIXES = (*NETCDF_SUFFIXES, ".zarr", *SEPARATORS)
@@ -44,14 +50,21 @@ def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
 def write_dataset(dataset: xr.Dataset, path: str | PathLike[str]) -> None:
     """Write CF-style netCDF, Zarr or CSV, as the suffix says. Lazy values are streamed."""
     suffix = check_suffix(path)
-    if suffix == ".zarr":
-        _write_zarr(_as_cf(dataset), Path(path).expanduser())
-        return
-    with replacing(path) as scratch:
-        if suffix in SEPARATORS:
+    if suffix in SEPARATORS:
+        with replacing(path) as scratch:
             _write_rows(dataset, scratch, SEPARATORS[suffix])
-        else:
-            _as_cf(dataset).to_netcdf(scratch, engine="netcdf4")
+    elif suffix == ".zarr":
+        with _replacing_store(Path(path).expanduser()) as scratch:
+            # Text labels and consolidated metadata are not yet part of version 3 of the format.
+            _compute(_as_cf(dataset).to_zarr(scratch, zarr_format=2, compute=False))
+    else:
+        with replacing(path) as scratch:
+            _compute(_as_cf(dataset).to_netcdf(scratch, engine="netcdf4", compute=False))
+
+
+def _compute(writing: Any) -> None:
+    with progress("Writing", len(writing.dask)) as advance, Callback(posttask=lambda *_: advance()):
+        writing.compute(optimize_graph=False)
 
 
 def _as_cf(dataset: xr.Dataset) -> xr.Dataset:
@@ -66,13 +79,13 @@ def _as_cf(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign_attrs(Conventions="CF-1.8")
 
 
-def _write_zarr(dataset: xr.Dataset, path: Path) -> None:
+@contextmanager
+def _replacing_store(path: Path) -> Iterator[Path]:
     if path.exists() and not is_zarr(path):
         raise InputError(f"Cannot write {path}: it exists, and is no Zarr store. Choose another name.")
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        # Text labels and consolidated metadata are not yet part of version 3 of the format.
-        dataset.to_zarr(scratch / "new", zarr_format=2)
+        yield scratch / "new"
         if path.exists():
             path.rename(scratch / "old")
         (scratch / "new").rename(path)
@@ -86,14 +99,17 @@ def _write_rows(dataset: xr.Dataset, path: Path, separator: str) -> None:
     dims = list(max(dataset.data_vars.values(), key=lambda array: array.ndim).dims)
     if not all(shape <= set(dims) for shape in shapes):
         raise InputError("The variables lie on different grids, which one table cannot hold. Write netCDF.")
+    fields = [name for name, array in dataset.data_vars.items() if array.ndim == len(dims)]
     others = [name for name, one in dataset.coords.items() if not set(one.dims) <= set(dims)]
     dataset = dataset.drop_vars({*others, *grid_descriptions(dataset)} & set(dataset.coords))
-    width = dataset.isel({dims[0]: slice(1)}).to_dataframe(dims).shape[0]
-    for rows in blocks(dataset.sizes[dims[0]], width, ROWS_PER_WRITE):
-        table = dataset.isel({dims[0]: rows}).compute().to_dataframe(dims)
-        table = table[[*(name for name in table if name in dataset.coords), *dataset.data_vars]]
-        cells = _as_text(table.dropna(how="all", subset=list(dataset.data_vars)).reset_index())
-        cells.to_csv(path, sep=separator, index=False, header=rows.start == 0, mode="a")
+    parts = blocks(dataset.sizes[dims[0]], math.prod(dataset.sizes[dim] for dim in dims[1:]), ROWS_PER_WRITE)
+    with progress("Writing", len(parts)) as advance:
+        for rows in parts:
+            table = dataset.isel({dims[0]: rows}).compute().to_dataframe(dims)
+            table = table[[*(name for name in table if name in dataset.coords), *dataset.data_vars]]
+            cells = _as_text(table.dropna(how="all", subset=fields).reset_index())
+            cells.to_csv(path, sep=separator, index=False, header=rows.start == 0, mode="a")
+            advance()
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,82 @@
+"""`emulate predict`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import emulate as em
+from emulate.cli.options import (
+    Decimal,
+    IdColumn,
+    Json,
+    Model,
+    Sheet,
+    check_output,
+    load_emulator,
+    split_names,
+)
+from emulate.cli.printing import print_result
+from emulate.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def predict(
+    model: Model,
+    table: Annotated[Path, Argument(metavar="TABLE", help="The inputs to predict at, a row a point.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="The file to write: .nc, .zarr, .csv or .tsv.")
+    ],
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Also write the ends of this interval, such as 0.95.")
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        Option("--variables", "--variable", "-v", metavar="NAMES", help="Outputs to write. Default: all."),
+    ] = None,
+    id_column: IdColumn = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the outputs at the rows of a table.
+
+    Means and standard deviations are written a part at a time, so they need not fit in memory.
+
+    \b
+    emulate predict model.nc points.csv -o predictions.nc --interval 0.95
+    """
+    from emulate.ensembles.writing import check_suffix, write_dataset
+
+    check_suffix(output)
+    check_output(output, model, table)
+    emulator = load_emulator(model)
+    given = em.read_table(
+        table, id_column=id_column, keep=emulator.inputs_.names, decimal=decimal, sheet=sheet
+    )
+    points = emulator.inputs_.table(given)
+    prediction = emulator.predict(points, chunks=None if emulator.outputs_.container.tabular else "auto")
+    dataset = _only(prediction.to_dataset(interval), split_names(variables), emulator.outputs_.names)
+    [dim] = prediction.leading
+    free = [name for name in points if name not in dataset.variables and name not in dataset.dims]
+    dataset = dataset.assign_coords({name: (dim, points[name].to_numpy()) for name in free})
+    write_dataset(
+        dataset.assign_attrs(source=f"Predicted by emulate {em.__version__} from {model.name}"), output
+    )
+    outside = int(dataset["outside"].sum())
+    print_result(
+        f"Wrote {len(points):,} points to {output}; {outside:,} lie outside the training range.",
+        {"output": output, "points": len(points), "outside": outside, "variables": list(dataset.data_vars)},
+        as_json,
+    )
+
+
+def _only(dataset: "xr.Dataset", wanted: list[str] | None, outputs: tuple[str, ...]) -> "xr.Dataset":
+    """Drop the outputs that are not wanted, with their standard deviations and intervals."""
+    if unknown := [name for name in wanted or () if name not in outputs]:
+        raise InputError(f"The emulator has no output {unknown[0]!r}. Give --variables from {list(outputs)}.")
+    others = [name for name in outputs if wanted and name not in wanted]
+    ends = ("", "_std", "_lower", "_upper")
+    return dataset.drop_vars([name + end for name in others for end in ends], errors="ignore")

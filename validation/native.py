@@ -1,0 +1,110 @@
+"""Files as modellers saved them, and an ensemble made from each odd netCDF file, from opening to prediction."""
+
+import argparse
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import emulate as em
+from emulate.cli import main
+from emulate.ensembles.sources import open_file
+
+RUNS = 6
+POINT = pd.DataFrame({"a": [0.8]})
+
+
+def command(*arguments):
+    if main([str(argument) for argument in arguments]):
+        raise SystemExit(f"emulate {arguments[0]} failed")
+
+
+def native_cases(data, folder):
+    designs = {"pism": "velocity_calibration_samples_50.csv", "clm5": "design.csv"}
+    for name, design in designs.items():
+        runs = data / name
+        command(
+            "fit", runs, "--design", runs / design, "-o", folder / f"{name}.nc", "--strategy", "separable"
+        )
+
+    tables = [data / "jules/lhs_u-ao732.txt", data / "jules/lhs_u-ao732a.txt"]
+    with warnings.catch_warnings(action="ignore", category=em.DataWarning):
+        runs = em.open_ensemble(data / "jules/Annual.*.txt", design=tables, first_id=0)
+    failed, copied = (len(runs.problems.runs(kind)) for kind in ("failed", "copy"))
+    print(f"jules: {len(runs)} usable runs, {failed} failed (expected 5), {copied} copied (expected 34)")
+    return (failed, copied) == (5, 34)
+
+
+def shrink(path, names, factor):
+    """Pull a file's fields towards their means, in place, so that packing and fill values stay as they are."""
+    with netCDF4.Dataset(path, "a") as file:
+        for name in names:
+            values = file[name][:]
+            file[name][:] = values.mean() + factor * (values - values.mean())
+
+
+def round_trip(source, folder):
+    """What is lost between a file and a prediction that was made from a saved emulator and written out."""
+    with xr.open_dataset(source, decode_times=False) as raw:
+        has_variables = bool(raw.variables)
+    names = []
+    if has_variables:
+        with open_file(source) as original:
+            names = [name for name, array in original.data_vars.items() if array.ndim]
+    design = pd.DataFrame({"a": np.linspace(0.5, 1, RUNS)}).rename_axis("id")
+    design.to_csv(folder / "design.csv")
+    POINT.to_csv(folder / "point.csv", index=False)
+    (folder / "runs").mkdir()
+    for run, factor in design.a.items():
+        shrink(shutil.copyfile(source, folder / f"runs/out_{run}.nc"), names, factor)
+    try:
+        runs = em.open_ensemble(folder / "runs", folder / "design.csv")
+    except em.InputError as error:
+        return [f"refused: {error}"] if names else []
+    em.Emulator("separable").fit(runs.inputs, runs.outputs).save(folder / "model.nc")
+    command("predict", folder / "model.nc", folder / "point.csv", "-o", folder / "prediction.nc")
+
+    shrink(shutil.copyfile(source, folder / "truth.nc"), names, POINT.a[0])
+    with open_file(folder / "truth.nc") as truth, open_file(folder / "prediction.nc") as predicted:
+        return list(losses(truth, predicted.isel({runs.dim: 0}, drop=True)))
+
+
+def losses(truth, predicted):
+    for name, variable in truth.coords.variables.items():
+        if name not in predicted or not variable.equals(predicted.variables[name]):
+            yield f"the coordinate {name}"
+        elif calendar(variable) != calendar(predicted.variables[name]):
+            yield f"the calendar of {name}"
+    for name, array in truth.data_vars.items():
+        if not np.array_equal(array.isnull(), predicted[name].isnull()):
+            yield f"the mask of {name}"
+        if array.attrs.get("units") != predicted[name].attrs.get("units"):
+            yield f"the units of {name}"
+        if abs(predicted[name].variable - array.variable).mean() > 0.05 * array.std():
+            yield f"the values of {name}"
+
+
+def calendar(variable):
+    return (variable.encoding | variable.attrs).get("calendar", "standard").replace("gregorian", "standard")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--only", default="*", help="a pattern of names in netcdf/; skips native/")
+    arguments = parser.parse_args()
+    passed = True
+    if arguments.only == "*":
+        with tempfile.TemporaryDirectory() as scratch:
+            passed = native_cases(arguments.data / "native", Path(scratch))
+    for path in sorted((arguments.data / "netcdf").glob(arguments.only)):
+        with tempfile.TemporaryDirectory() as scratch:
+            lost = round_trip(path, Path(scratch))
+        print(f"{path.name}: {'lost ' + ', '.join(lost) if lost else 'ok'}")
+        passed &= not lost
+    raise SystemExit(not passed)
