@@ -15,6 +15,8 @@ from emulate.gp.walls import Curve, Walls
 ROUNDING = 1e-13
 # The same for a standard deviation, which is the square root of a rounded variance.
 ROUNDED_SPREAD = 1e-7
+# Terms have cancelled if their sum has less than this share of their standard deviations.
+CANCELLED = 1e-3
 # A constraint on a constant may be missed by this share: the constant may have been stored in 32 bits.
 STORED_ROUNDING = 1e-6
 
@@ -138,17 +140,22 @@ class Inequalities:
                 break
         return x
 
-    def whiten(self, mean: Array, factor: Array) -> Walls:
-        """The walls for z, where x = mean + factor @ z. Constraints that z cannot affect make no wall."""
+    def whiten(self, mean: Array, factor: Array, precision: float = 0.0) -> Walls:
+        """The walls for z, where x = mean + factor @ z. Constraints that z cannot affect make no wall.
+
+        Nor do those whose terms cancel to within `precision`, the relative error of the data behind the
+        factor. Hundreds of walls made of rounding, each facing its own way, would leave no room at all.
+        """
         spread = np.linalg.norm(factor, axis=1)
         slack = self.slack(mean[None])[0]
         magnitude = self.magnitude((np.abs(mean) + spread)[None])[0]
         flat = len(self.c)
         normals = self.f @ factor
-        noise = ROUNDED_SPREAD * (abs(self.f) @ spread) + ROUNDING * magnitude[:flat]
+        terms, size = abs(self.f) @ spread, magnitude[:flat]
+        noise = ROUNDED_SPREAD * terms + ROUNDING * size + np.minimum(CANCELLED * terms, precision * size)
         curves = [_curve(q, mean, factor, at) for q, at in zip(self.quadratics, slack[flat:], strict=True)]
         varies = np.append(np.linalg.norm(normals, axis=1) > noise, [len(c.rows) > 0 for c in curves]) > 0
-        shortfall = np.where(~varies & (slack < -STORED_ROUNDING * magnitude), -slack, 0)
+        shortfall = np.where(~varies & (slack < -max(STORED_ROUNDING, precision) * magnitude), -slack, 0)
         if shortfall.any():
             raise InputError(
                 f"The constraints cannot hold: {np.count_nonzero(shortfall)} of them concern a quantity that "

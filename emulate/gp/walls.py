@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from emulate.arrays import Array
 from emulate.errors import InputError
@@ -120,7 +120,8 @@ def run_chain(
     from emulate.gp.bounces import advance
 
     z, draws = start.copy(), np.array(velocities, dtype=float, order="C")
-    chi_squares = rng.chisquare(dof + len(z), len(draws)) if np.isfinite(dof) else np.empty(0)
+    # By inversion, so that chains with one seed have like scales whatever their dimension.
+    chi_squares = special.chdtri(dof + len(z), rng.random(len(draws))) if np.isfinite(dof) else np.empty(0)
     # Rows of rows @ rows.T, worked out when a wall is first hit: most never are.
     slots = min(len(walls.rows), CACHED_OVERLAPS // max(1, len(walls.rows)))
     overlaps = np.empty((slots, len(walls.rows))), np.full(slots, -1)
