@@ -1,4 +1,4 @@
-"""Files as modellers saved them, and an ensemble made from each odd netCDF file, from opening to prediction."""
+"""From opening to prediction: files as modellers saved them, and ensembles made from odd netCDF files."""
 
 import argparse
 import shutil
@@ -14,6 +14,7 @@ import xarray as xr
 import emulate as em
 from emulate.cli import main
 from emulate.ensembles.sources import open_file
+from emulate.labels.metadata import describing_variables
 
 RUNS = 6
 POINT = pd.DataFrame({"a": [0.8]})
@@ -40,22 +41,25 @@ def native_cases(data, folder):
     return (failed, copied) == (5, 34)
 
 
+def fields(path):
+    """The variables at the top of a file that hold values and do not describe the grid."""
+    with xr.open_dataset(path, decode_times=False) as dataset, netCDF4.Dataset(path) as file:
+        names = set(dataset.data_vars) - describing_variables(dataset)
+        return [name for name in names if file[name].ndim and np.ma.count(file[name][:])]
+
+
 def shrink(path, names, factor):
-    """Pull a file's fields towards their means, in place, so that packing and fill values stay as they are."""
+    """Pull a file's fields towards their means, in place, so that their packing stays as it is."""
     with netCDF4.Dataset(path, "a") as file:
         for name in names:
             values = file[name][:]
-            file[name][:] = values.mean() + factor * (values - values.mean())
+            centre = values.mean() if values.std() else 0
+            file[name][:] = centre + factor * (values - centre)
 
 
 def round_trip(source, folder):
     """What is lost between a file and a prediction that was made from a saved emulator and written out."""
-    with xr.open_dataset(source, decode_times=False) as raw:
-        has_variables = bool(raw.variables)
-    names = []
-    if has_variables:
-        with open_file(source) as original:
-            names = [name for name, array in original.data_vars.items() if array.ndim]
+    names = fields(source)
     design = pd.DataFrame({"a": np.linspace(0.5, 1, RUNS)}).rename_axis("id")
     design.to_csv(folder / "design.csv")
     POINT.to_csv(folder / "point.csv", index=False)
@@ -65,7 +69,8 @@ def round_trip(source, folder):
     try:
         runs = em.open_ensemble(folder / "runs", folder / "design.csv")
     except em.InputError as error:
-        return [f"refused: {error}"] if names else []
+        print(error)
+        return names
     em.Emulator("separable").fit(runs.inputs, runs.outputs).save(folder / "model.nc")
     command("predict", folder / "model.nc", folder / "point.csv", "-o", folder / "prediction.nc")
 
@@ -78,19 +83,19 @@ def losses(truth, predicted):
     for name, variable in truth.coords.variables.items():
         if name not in predicted or not variable.equals(predicted.variables[name]):
             yield f"the coordinate {name}"
-        elif calendar(variable) != calendar(predicted.variables[name]):
+        elif calendar(variable) and calendar(variable) != calendar(predicted.variables[name]):
             yield f"the calendar of {name}"
     for name, array in truth.data_vars.items():
         if not np.array_equal(array.isnull(), predicted[name].isnull()):
             yield f"the mask of {name}"
         if array.attrs.get("units") != predicted[name].attrs.get("units"):
             yield f"the units of {name}"
-        if abs(predicted[name].variable - array.variable).mean() > 0.05 * array.std():
+        if abs(predicted[name].variable - array.variable).mean() > 0.05 * (array.std() or array.mean()):
             yield f"the values of {name}"
 
 
 def calendar(variable):
-    return (variable.encoding | variable.attrs).get("calendar", "standard").replace("gregorian", "standard")
+    return (variable.encoding | variable.attrs).get("calendar")
 
 
 if __name__ == "__main__":

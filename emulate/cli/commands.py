@@ -22,7 +22,9 @@ Scheduler = Annotated[
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
     """Wrap `function` for Typer. Each field of a parameter that is a dataclass becomes an option."""
     own = inspect.signature(function).parameters
-    groups = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+    groups: dict[str, Any] = {
+        name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(function)
@@ -51,9 +53,10 @@ def connect(context: typer.Context, address: str | None) -> None:
     if address is None:
         return
     from distributed import Client
+    from distributed.comm import resolve_address
 
     try:
-        context.with_resource(Client(address, timeout=CONNECT_SECONDS))
+        context.with_resource(Client(resolve_address(address), timeout=CONNECT_SECONDS))
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address} ({error}). Check the address, or leave out --scheduler."

@@ -16,6 +16,7 @@ from emulate.errors import InputError
 
 MAX_TABLE_BYTES = 500_000_000
 SAMPLE_ROWS = 100
+SAMPLE_CELLS = 2000
 WORKBOOKS = (".xlsx", ".xlsm")
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 WIDE_GAP = "  "
@@ -53,6 +54,14 @@ def read_rows(path: Path, sheet: str | None = None) -> tuple[list[Row], str | No
         raise InputError(f"it is not a table ({error}). Check for a quote that is never closed.") from error
 
 
+def sample(rows: Iterable[Row]) -> list[Row]:
+    """Enough of the first rows to tell a table's layout: fewer where they are very long."""
+    rows = iter(rows)
+    first = list(islice(rows, SAMPLE_ROWS // 10))
+    wide = sum(len(row.cells) for row in first) > SAMPLE_CELLS
+    return first if wide else [*first, *islice(rows, SAMPLE_ROWS - len(first))]
+
+
 def usual_width(rows: Iterable[Row]) -> int:
     """The number of cells that most rows have. The later rows settle a tie, since titles come first."""
     widths = Counter(reversed([len(row.cells) for row in rows]))
@@ -87,7 +96,10 @@ def _separator(lines: list[str]) -> str:
     """The separator that leaves the fewest cells half split, and then the most rows of one width."""
 
     def merit(separator: str) -> tuple[bool, float, int]:
-        rows = list(islice((row for row in _split(lines, separator) if not row.comment), SAMPLE_ROWS))
+        try:
+            rows = sample(row for row in _split(lines, separator) if not row.comment)
+        except csv.Error:  # with the wrong separator, a long line is one cell that passes the module's limit
+            rows = []
         width = usual_width(rows)
         regular = [row.cells for row in rows if len(row.cells) == width]
         # The upper rows may be titles and names, which can hold any punctuation.

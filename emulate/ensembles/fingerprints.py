@@ -24,6 +24,7 @@ class Fingerprint(NamedTuple):
     low: float  # the least value that is no sentinel; NaN if there is none
     high: float
     sentinels: tuple[float, ...]
+    filled: int  # how many values are neither NaN nor sentinels
     steps: int  # time steps up to the last that holds a value; 0 without a time dimension
 
 
@@ -34,7 +35,7 @@ def digest(values: Array) -> bytes:
     """A short stand-in for an array's values."""
     # The repr of a date names its calendar.
     plain = np.array(list(map(repr, values.flat))) if values.dtype.kind == "O" else values
-    return hashlib.sha1(plain.ravel().view(np.uint8), usedforsecurity=False).digest()
+    return hashlib.sha1(plain.ravel().view(np.uint8).data, usedforsecurity=False).digest()
 
 
 def time_axis(dataset: xr.Dataset, dims: Collection[Hashable]) -> int | None:
@@ -46,7 +47,7 @@ def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()
     """Summarise values. `missing` are the user's own sentinels, and `time` is the axis of time."""
     identity = digest(values)
     if not is_numeric(values):
-        return Fingerprint(identity, 0.0, 0.0, (), 0)
+        return Fingerprint(identity, 0.0, 0.0, (), 0, 0)
     precision = values.dtype.type if values.dtype.kind == "f" else float
     sentinels = [float(precision(value)) for value in missing if (values == precision(value)).any()]
     while True:
@@ -55,7 +56,8 @@ def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()
         low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
         found = {value for value in (low, high) if _is_sentinel(value, values)}
         if not found:
-            return Fingerprint(identity, low, high, tuple(sentinels), _steps(values, time))
+            filled = values.size - np.count_nonzero(np.isnan(values))
+            return Fingerprint(identity, low, high, tuple(sentinels), int(filled), _steps(values, time))
         sentinels += found
 
 

@@ -6,14 +6,15 @@ import numpy as np
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.ensembles.conventions import grid_descriptions, is_time
+from emulate.ensembles.conventions import is_time
 from emulate.ensembles.fingerprints import digest
+from emulate.labels.metadata import describing_variables
 
 
 def grid_coordinates(run: xr.Dataset) -> list[Hashable]:
     """The coordinates that place a run's values. Other scalars, such as a member number, label the run."""
     dims = {dim for array in run.data_vars.values() for dim in array.dims}
-    described = grid_descriptions(run)
+    described = describing_variables(run)
     return [
         name
         for name, one in run.coords.variables.items()

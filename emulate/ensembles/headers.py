@@ -6,7 +6,7 @@ from statistics import median_high
 
 import numpy as np
 
-from emulate.ensembles.cells import SAMPLE_ROWS, Row, usual_width
+from emulate.ensembles.cells import Row, sample, usual_width
 from emulate.ensembles.numerals import is_missing, is_number, parse_number
 from emulate.errors import InputError
 
@@ -44,13 +44,13 @@ def split_header(rows: list[Row], separator: str | None, header: bool | None) ->
 
 def _first_numbers(rows: list[Row]) -> int:
     """The position of the first row that is about as full of numbers as most."""
-    sample = rows[:SAMPLE_ROWS]
-    width = usual_width(sample)
-    counts = [sum(map(is_number, row.cells)) for row in sample]
+    top = sample(rows)
+    width = usual_width(top)
+    counts = [sum(map(is_number, row.cells)) for row in top]
     usual = median_high([count for count in counts if count] or [0])
-    filled = median_high(_filled(row) for row in sample)
-    for position, (row, count) in enumerate(zip(sample, counts, strict=True)):
-        follows_names = position > 0 and _spans(sample[position - 1], sample, width)
+    filled = median_high(_filled(row) for row in top)
+    for position, (row, count) in enumerate(zip(top, counts, strict=True)):
+        follows_names = position > 0 and _spans(top[position - 1], top, width)
         if 2 * count >= usual and (follows_names or (len(row.cells) >= width and _filled(row) >= filled - 1)):
             return position
     return 0
@@ -62,7 +62,7 @@ def _filled(row: Row) -> int:
 
 def _spans(row: Row, body: list[Row], width: int) -> bool:
     """Whether a row has a cell over each column of the body. An index column may go without."""
-    usual = [other for other in body[:SAMPLE_ROWS] if len(other.cells) == width]
+    usual = [other for other in sample(body) if len(other.cells) == width]
     filled = median_high(map(_filled, usual))
     reach = median_high(map(_reach, usual))
     return reach <= _reach(row) <= width and _filled(row) >= max(filled - 1, 1)
@@ -90,7 +90,7 @@ def _is_units(row: Row) -> bool:
 
 def _labels_columns(rows: list[Row]) -> bool:
     """Whether the first row is a header although it holds numbers, such as years, or the table holds none."""
-    first, below = rows[0].cells, [row.cells for row in rows[1:SAMPLE_ROWS]]
+    first, below = rows[0].cells, [row.cells for row in sample(rows[1:])]
     if not any(map(is_number, first)):
         return True
     for name, *column in zip(first, *below, strict=False):

@@ -5,12 +5,13 @@ from collections.abc import Collection, Hashable
 import pandas as pd
 import xarray as xr
 
-from emulate.ensembles.conventions import grid_descriptions, is_time
+from emulate.ensembles.conventions import is_time
 from emulate.ensembles.fingerprints import fingerprint_runs
 from emulate.ensembles.ids import as_ids, is_id_name
 from emulate.ensembles.sources import READ_ERRORS
 from emulate.ensembles.stacking import Stacked, chunk_sizes, free_dimension
 from emulate.errors import InputError
+from emulate.labels.metadata import describing_variables
 
 SPACE_DIMENSIONS = ("lat", "latitude", "lon", "longitude", "x", "y", "z", "lev", "level", "depth")
 
@@ -54,7 +55,7 @@ def along_runs(
 ) -> Stacked:
     """The runs at `positions`, under their ids. What is the same for all runs becomes a coordinate."""
     # Joining files gives their grid a run dimension.
-    repeated = grid_descriptions(outputs) | {name for name, one in outputs.coords.items() if one.ndim > 1}
+    repeated = describing_variables(outputs) | {name for name, one in outputs.coords.items() if one.ndim > 1}
     first = {name: outputs.variables[name].isel({dim: 0}, missing_dims="ignore") for name in repeated}
     static = [name for name, array in outputs.data_vars.items() if dim not in array.dims]
     outputs = outputs.assign_coords(first).set_coords(static)

@@ -48,7 +48,8 @@ def screen(
     varying = [name for name in outputs.data_vars if len({one[name].digest for one in prints.values()}) > 1]
     emulated = [name for name in numeric if name in varying or name in named or len(prints) == 1]
     if not emulated:
-        cause = "have the same values in every run" if numeric else "are not numbers"
+        empty = not any(one[name].filled for one in prints.values() for name in numeric)
+        cause = "hold no numbers, or only fill values" if empty else "have the same values in every run"
         raise InputError(
             f"There is nothing to emulate: the variables {list(outputs.data_vars)} {cause}. "
             "Check that these are the simulator's outputs."
@@ -63,7 +64,7 @@ def screen(
             outputs = outputs.assign_coords({name: outputs.variables[name].isel({dim: 0}).compute()})
         else:
             problems.append(Problem(None, "not emulated", f"{name} does not hold numbers"))
-            outputs = outputs.drop_vars(name)
+            outputs = outputs.drop_vars([name])
     return Ensemble(inputs.loc[list(prints)].rename_axis(dim), outputs, problems)
 
 
@@ -81,24 +82,30 @@ def _incomplete_inputs(inputs: pd.DataFrame) -> Iterator[Problem]:
 
 
 def _failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
-    """Runs with no values, or with sentinels or a missing end that most runs do not have."""
-    filled = [one for one in prints.values() if not np.isnan(one.low)]
-    if not filled:
+    """Runs with no values, or with sentinels, a missing end or gaps that most runs do not have."""
+    others = [one for one in prints.values() if one.filled]
+    if not others:
         return
-    common = {
-        value
-        for value, runs in Counter(v for one in filled for v in one.sentinels).items()
-        if 2 * runs > len(filled)
-    }
-    steps, reaching = Counter(one.steps for one in filled).most_common(1)[0]
+    common = _held_by_most([one.sentinels for one in others])
+    steps = max(_held_by_most([(one.steps,) for one in others]), default=0)
+    filled = max(_held_by_most([(one.filled,) for one in others]), default=0)
     for run, one in prints.items():
-        if np.isnan(one.low):
+        if not one.filled:
             held = " or ".join(f"{value:g}" for value in one.sentinels) or "NaN"
             yield Problem(run, "failed", f"{name} is {held} throughout")
         elif rare := set(one.sentinels) - common:
             yield Problem(run, "failed", f"{name} is {min(rare):g} in places")
-        elif one.steps < steps and 2 * reaching > len(filled):
-            yield Problem(run, "short", f"{name} ends after {one.steps} of {steps} time steps")
+        elif one.steps < steps:
+            yield Problem(run, "short", f"{name} ends after {one.steps} of {steps:.0f} time steps")
+        elif one.filled < filled:
+            detail = f"{name} has {one.filled} values, where most runs have {filled:.0f}"
+            mostly_lost = 2 * one.filled <= filled
+            yield Problem(run, "failed" if mostly_lost else "gaps", detail, left_out=mostly_lost)
+
+
+def _held_by_most(runs: list[tuple[float, ...]]) -> set[float]:
+    counts = Counter(value for values in runs for value in values)
+    return {value for value, count in counts.items() if 2 * count > len(runs)}
 
 
 def _copies(
@@ -123,7 +130,7 @@ def _copies(
 
 def _is_flat(prints: list[Fingerprint]) -> bool:
     """Whether a run is one value or zero throughout, as runs that die out or saturate truly are."""
-    filled = [one for one in prints if not np.isnan(one.low)]
+    filled = [one for one in prints if one.filled]
     return all(one.low == one.high for one in filled) and len({one.low for one in filled} - {0}) <= 1
 
 

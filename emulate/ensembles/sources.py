@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import xarray as xr
 
-from emulate.ensembles.conventions import grid_descriptions
 from emulate.ensembles.ids import is_id_name
 from emulate.ensembles.tables import TABLE_SUFFIXES, read_table
 from emulate.ensembles.tabular import table_to_dataset
 from emulate.errors import InputError
+from emulate.labels.metadata import describing_variables
 
 PathName: TypeAlias = str | os.PathLike[str]
 
@@ -85,7 +85,7 @@ def open_file(path: PathName, group: str | None = None, indexes: bool = True) ->
     source = Path(path).expanduser()
     engine = "zarr" if is_zarr(source) else "netcdf4"
     # Outputs in days or seconds, such as the length of a growing season, are to stay numbers.
-    options = {"decode_timedelta": False, "cache": False, "create_default_indexes": indexes}
+    options: dict[str, Any] = {"decode_timedelta": False, "cache": False, "create_default_indexes": indexes}
     opener = partial(xr.open_dataset, source, engine=engine, group=group, **options)
     try:
         with warnings.catch_warnings():
@@ -98,11 +98,13 @@ def open_file(path: PathName, group: str | None = None, indexes: bool = True) ->
             except (ValueError, OverflowError):
                 dataset = opener(decode_times=False)
     except READ_ERRORS as error:
+        if group is not None and isinstance(error.args[-1], KeyError):
+            raise InputError(f"{path} has no group {group!r}.{_offer_groups(source, engine)}") from error
         raise InputError(f"{path} cannot be read ({getattr(error, 'strerror', None) or error}).") from error
     if not dataset.variables:
         dataset.close()
         raise InputError(f"{path} holds no variables to emulate.{_offer_groups(source, engine)}")
-    described = dataset.set_coords(grid_descriptions(dataset))
+    described = dataset.set_coords(describing_variables(dataset))
     described.set_close(dataset.close)
     return described
 
@@ -149,8 +151,4 @@ def _offer_groups(path: Path, engine: str) -> str:
     import netCDF4
 
     with netCDF4.Dataset(path) as file:
-        return (
-            f" If they are in one of the groups {list(file.groups)}, give netcdf_group=."
-            if file.groups
-            else ""
-        )
+        return f" Give netcdf_group= one of its groups {list(file.groups)}." if file.groups else ""

@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.ensembles.conventions import grid_descriptions
 from emulate.ensembles.ensemble import RUN, Problem
 from emulate.ensembles.fingerprints import Fingerprints, fingerprint, time_axis
 from emulate.ensembles.grids import grid_coordinates, grid_difference, grid_key
 from emulate.ensembles.sources import with_indexes
+from emulate.labels.metadata import describing_variables
 
 # A variable this small takes less memory than the means to read it again.
 KEEP_BYTES = 2**14
@@ -57,7 +57,7 @@ class Stacker:
             values = _read(variable)
             prints[name] = fingerprint(values, time_axis(run, variable.dims), self.missing)
             variables[name] = variable.copy(data=values) if values.nbytes <= KEEP_BYTES else variable
-        placing = {*grid_coordinates(run), *grid_descriptions(run)}
+        placing = {*grid_coordinates(run), *describing_variables(run)}
         labels = {
             name: one.values
             for name, one in run.coords.variables.items()
@@ -68,7 +68,7 @@ class Stacker:
         self.runs[run_id] = _Run(grid, variables, labels, prints)
         shared = run.attrs if self.attrs is None else self.attrs
         self.attrs = {
-            key: value for key, value in shared.items() if np.array_equal(value, run.attrs.get(key))
+            key: value for key, value in shared.items() if np.array_equal(value, run.attrs.get(key, ()))
         }
 
     def stack(self) -> tuple[Stacked, list[Problem]]:
@@ -90,7 +90,7 @@ class Stacker:
         for name in next(iter(runs.values())).labels:
             labels = [run.labels.get(name) for run in runs.values()]
             if len(set(map(str, labels))) > 1:
-                outputs = outputs.drop_vars(name, errors="ignore")
+                outputs = outputs.drop_vars([name], errors="ignore")
                 if all(label is not None for label in labels):
                     outputs.coords[name] = (dim, np.array(labels))
         for name, like in usual.data_vars.variables.items():

@@ -26,9 +26,8 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
     """
     # The files of separate runs differ by their ids, and must give the same name.
     name = re.sub(r"[\W_]*\d+", "", path.stem).strip("_-. ") or "output" if one_run else path.stem
-    first = table.columns[0] if table.index.name is None else table.index.name
-    if is_time_name(first) and first not in named:
-        series = table if table.index.name else table.set_index(first)
+    series = table.set_index(table.columns[0]) if table.index.name is None else table
+    if is_time_name(series.index.name) and series.index.name not in named and _rises(series.index):
         series = series.set_axis(_dates_if_any(series.index))
         if all(is_id_name(re.sub(r"\d+$", "", column)) for column in series):
             return xr.DataArray(series.rename_axis(columns=RUN)).to_dataset(name=name)
@@ -44,6 +43,11 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
         return dataset
     values = table.drop(columns=single).to_numpy()
     return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
+
+
+def _rises(times: pd.Index) -> bool:
+    """A first column that does not rise, such as day_of_harvest, is an output."""
+    return times.is_unique and (times.is_monotonic_increasing or times.dtype.kind == "O")
 
 
 def _column_axis(names: pd.Index) -> pd.Index | None:

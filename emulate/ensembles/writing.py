@@ -1,6 +1,7 @@
 """Writing tables and labelled results, so that a failure never destroys what was there."""
 
 import math
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,12 +16,12 @@ from dask.callbacks import Callback
 
 from emulate.arrays import blocks
 from emulate.ensembles.cells import WORKBOOKS
-from emulate.ensembles.conventions import grid_descriptions
 from emulate.ensembles.ids import has_ids
 from emulate.ensembles.numerals import is_number
 from emulate.ensembles.sources import NETCDF_SUFFIXES, is_zarr
 from emulate.errors import InputError
 from emulate.files import replacing
+from emulate.labels.metadata import describing_variables
 from emulate.progress import progress
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -69,10 +70,11 @@ def _compute(writing: Any) -> None:
 
 def _as_cf(dataset: xr.Dataset) -> xr.Dataset:
     """In CF, bounds, grid mappings and static fields are variables, and coordinates have no fill value."""
-    if slashed := [name for name in dataset.variables if "/" in str(name)]:
-        dataset = dataset.rename({name: str(name).replace("/", "_per_") for name in slashed})
+    # netCDF allows no slash in a name, and no punctuation at its start.
+    legal = {name: re.sub(r"^\W", "_", str(name).replace("/", "_per_")) for name in dataset.variables}
+    dataset = dataset.rename({name: new for name, new in legal.items() if new != name})
     dataset = dataset.reset_coords(
-        grid_descriptions(dataset) & set(dataset.coords) - set(dataset.dims)
+        describing_variables(dataset) & set(dataset.coords) - set(dataset.dims)
     ).copy()
     for name in dataset.indexes:
         dataset.variables[name].encoding["_FillValue"] = None
@@ -101,7 +103,7 @@ def _write_rows(dataset: xr.Dataset, path: Path, separator: str) -> None:
         raise InputError("The variables lie on different grids, which one table cannot hold. Write netCDF.")
     fields = [name for name, array in dataset.data_vars.items() if array.ndim == len(dims)]
     others = [name for name, one in dataset.coords.items() if not set(one.dims) <= set(dims)]
-    dataset = dataset.drop_vars({*others, *grid_descriptions(dataset)} & set(dataset.coords))
+    dataset = dataset.drop_vars({*others, *describing_variables(dataset)} & set(dataset.coords))
     parts = blocks(dataset.sizes[dims[0]], math.prod(dataset.sizes[dim] for dim in dims[1:]), ROWS_PER_WRITE)
     with progress("Writing", len(parts)) as advance:
         for rows in parts:

@@ -153,6 +153,11 @@ def test_a_misspelt_variable(tmp_path):
             "season is inf",
         ),
         (lambda run: run.assign(tas=run.tas.where(run.time < TIME[2])), "short", "after 2 of 4 time steps"),
+        (
+            lambda run: run.assign(tas=run.tas.where(run.lat > 3)),
+            "failed",
+            "4 values, where most runs have 12",
+        ),
         (lambda run: run.isel(time=[0, 1]), "short", "time has length 2, not 4"),
         (lambda run: run.isel(time=[]), "short", "time has length 0"),
         (lambda run: run.drop_vars("tas"), "short", "lacks tas"),
@@ -204,6 +209,13 @@ def test_copies():
     repeated = DESIGN.set_index("id")
     repeated.loc[1] = repeated.loc[2]
     assert len(em.open_ensemble(outputs, repeated)) == 6
+
+
+def test_a_run_with_a_few_gaps_is_named_and_kept():
+    outputs = all_runs()[["tas"]]
+    outputs.tas[0, 1, 1] = np.nan
+    runs = open_noisily(outputs, DESIGN)
+    assert (len(runs), runs.problems.runs("gaps")) == (6, [10])
 
 
 def test_runs_that_die_out_are_kept():

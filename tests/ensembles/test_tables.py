@@ -158,6 +158,12 @@ def test_workbooks(tmp_path):
         em.read_table(path)
 
 
+def test_lines_may_be_very_long(read):
+    values = np.random.default_rng(0).random((2, 700))
+    text = "\n".join(",".join(f"{value:.200f}" for value in row) for row in values)
+    np.testing.assert_array_equal(read(text), values)
+
+
 def test_a_huge_table_is_refused(read, monkeypatch):
     monkeypatch.setattr(cells, "MAX_TABLE_BYTES", 10)
     with pytest.raises(em.InputError, match="Save it as netCDF"):

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+import pytest
+
+from emulate.cli import main
+from emulate.cli.app import COMMANDS
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, emulate.cli; emulate.cli.main(['fit', '--help']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "--design" in loaded
+    assert not {"numpy", "pandas", "xarray", "dask", "scipy"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("command", [function.__name__ for function in COMMANDS])
+def test_every_command_has_help_and_a_scheduler(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert "--scheduler" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["fitt"], 2, "No such command"),
+        (["fit", "runs"], 2, "--output"),
+        (["inspect", "absent/*.nc"], 1, "matches no file"),
+        (["validate", "absent.nc"], 1, "no such file"),
+        (["inspect", "--scheduler", "tcp://127.0.0.1:port", "x"], 1, "No Dask scheduler"),
+    ],
+)
+def test_an_error_is_one_line(arguments, status, message, capsys):
+    assert main(arguments) == status
+    printed = capsys.readouterr()
+    [line] = printed.err.splitlines()
+    assert message in line
+    assert not printed.out
