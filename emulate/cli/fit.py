@@ -10,12 +10,13 @@ import emulate as em
 from emulate.cli.options import (
     Groups,
     Json,
+    Modelling,
     Report,
     RunFiles,
     Seed,
     check_output,
+    is_model_file,
     split_groups,
-    split_names,
     split_settings,
 )
 from emulate.cli.printing import print_result
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 
 
 def fit(
-    files: RunFiles,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    files: RunFiles,
+    modelling: Modelling,
     strategy: Annotated[
         str,
         Option(
@@ -39,15 +41,6 @@ def fit(
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A strategy's option: components=10, gp.kernel=matern32."),
-    ] = None,
-    transform: Annotated[
-        list[str] | None, Option(metavar="[NAME=]KIND", help="log, sqrt or logit, for one variable or all.")
-    ] = None,
-    bounds: Annotated[
-        list[str] | None, Option(metavar="[NAME=]LOW:HIGH", help="Limits of an output, as in lai=0: or 0:1.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Inputs whose numbers are categories.")
     ] = None,
     groups: Groups = None,
     report: Report = None,
@@ -62,15 +55,11 @@ def fit(
     emulate fit runs/ --design design.csv -o model.nc
     emulate fit "out_*.nc" -d design.xlsx -v gpp --bounds 0: -o gpp.nc
     """
-    check_output(output, *files.paths)
+    # An earlier model in the folder of the runs is no input.
+    check_output(output, *([] if is_model_file(output) else files.paths))
     check_output(report, output, *files.paths)
-    limits = {name: _limits(text) for name, text in split_settings(bounds, "--bounds").items()}
     emulator = em.Emulator(
-        _strategy(strategy, split_settings(settings, "--set")),
-        seed,
-        transform=_by_variable(split_settings(transform, "--transform"), "--transform"),
-        bounds=_by_variable(limits, "--bounds"),
-        categorical=split_names(categorical),
+        _strategy(strategy, split_settings(settings, "--set")), seed, **modelling.keywords()
     )
     runs = files.open(also=groups)
     x, related = split_groups(runs, groups)
@@ -103,22 +92,3 @@ def _value(text: str) -> Any:
         return json.loads(text.lower().replace("none", "null"))
     except ValueError:
         return text
-
-
-def _limits(text: str) -> tuple[float | None, float | None]:
-    try:
-        low, high = (float(end) if end.strip() else None for end in text.split(":"))
-    except ValueError:
-        raise InputError(
-            f"--bounds {text} is not LOW:HIGH. Write, for example, 0:1, or 0: for at least 0."
-        ) from None
-    return low, high
-
-
-def _by_variable(settings: dict[str | None, Any], option: str) -> Any:
-    """One setting for all variables, or one for each of some."""
-    if None in settings and len(settings) > 1:
-        raise InputError(
-            f"{option} is given both for all variables and by name. Name the variable each time."
-        )
-    return settings.get(None, settings or None)

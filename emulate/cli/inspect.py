@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import emulate as em
-from emulate.cli.options import Json, RunFiles
+from emulate.cli.options import Json, RunFiles, is_model_file
 from emulate.cli.printing import print_result
 
 
@@ -23,21 +23,11 @@ def inspect(files: RunFiles, as_json: Json = False) -> None:
     alone = len(paths) == 1 and files.outputs and not (files.variables or files.inputs)
     if alone and is_table(paths[0]):
         print_result(*_table(paths[0], files), as_json)
-    elif alone and _is_model(paths[0]):
+    elif alone and is_model_file(paths[0]):
         model = em.load(paths[0])
         print_result(str(model), model.summary() if hasattr(model, "summary") else {"model": model}, as_json)
     else:
         print_result(*_runs(files), as_json)
-
-
-def _is_model(path: Path) -> bool:
-    from emulate.ensembles.sources import open_file
-    from emulate.labels.modelfile import ATTRIBUTE
-
-    if path.is_dir():
-        return False
-    with open_file(path) as dataset:
-        return ATTRIBUTE in dataset.attrs
 
 
 def _table(path: Path, files: RunFiles) -> tuple[str, dict[str, Any]]:

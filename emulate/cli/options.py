@@ -1,9 +1,10 @@
 """Options that several commands share."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -94,12 +95,45 @@ class RunFiles:
         return runs
 
 
+@dataclass(frozen=True)
+class Modelling:
+    """What the user knows about the outputs and inputs, whatever the strategy."""
+
+    transform: Annotated[
+        list[str] | None, Option(metavar="[NAME=]KIND", help="log, sqrt or logit, for one variable or all.")
+    ] = None
+    bounds: Annotated[
+        list[str] | None, Option(metavar="[NAME=]LOW:HIGH", help="Limits of an output, as in lai=0: or 0:1.")
+    ] = None
+    categorical: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Inputs whose numbers are categories.")
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The options as `Emulator` takes them."""
+        limits = {name: _limits(text) for name, text in split_settings(self.bounds, "--bounds").items()}
+        return {
+            "transform": _by_variable(split_settings(self.transform, "--transform"), "--transform"),
+            "bounds": _by_variable(limits, "--bounds"),
+            "categorical": split_names(self.categorical),
+        }
+
+
 def load_emulator(path: Path) -> "Emulator":
     """The emulator in a model file."""
     model = em.load(path)
     if not isinstance(model, em.Emulator):
         raise InputError(f"{path} holds a {type(model).__name__}. Give a file written by `emulate fit`.")
     return model
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether `path` is a saved emulator."""
+    from emulate.ensembles.sources import is_model, open_file
+
+    with suppress(InputError), open_file(path) as dataset:
+        return is_model(dataset)
+    return False
 
 
 def split_groups(runs: "Ensemble", groups: str | None) -> "tuple[pd.DataFrame, pd.Series | None]":
@@ -142,3 +176,22 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         overlaps = target.is_relative_to(source) or source.is_relative_to(target)
         if overlaps or (target.exists() and source.exists() and target.samefile(source)):
             raise InputError(f"Writing {output} would overwrite the input {path}. Choose another name.")
+
+
+def _limits(text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise InputError(
+            f"--bounds {text} is not LOW:HIGH. Write, for example, 0:1, or 0: for at least 0."
+        ) from None
+    return low, high
+
+
+def _by_variable(settings: dict[str | None, Any], option: str) -> Any:
+    """One setting for all variables, or one for each of some."""
+    if None in settings and len(settings) > 1:
+        raise InputError(
+            f"{option} is given both for all variables and by name. Name the variable each time."
+        )
+    return settings.get(None, settings or None)

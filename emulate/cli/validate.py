@@ -71,6 +71,5 @@ def validate(
 
 def write_report(check: "Validation", report: Path, model: Path, problems: "Problems") -> str:
     """Write the page, with what was wrong with the runs, and return a line that says so."""
-    notes = [" — ".join(map(str.strip, lines)) for lines in problems.paragraphs()]
-    check.to_html(report, title=f"Validation of {model.name}", notes=notes)
+    check.to_html(report, title=f"Validation of {model.name}", notes=problems.notes())
     return f"Wrote {report}."

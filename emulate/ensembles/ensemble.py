@@ -48,6 +48,10 @@ class Problems(list[Problem]):
             paragraphs.append([heading, *details])
         return paragraphs
 
+    def notes(self) -> list[str]:
+        """A line for each kind of problem, for a report."""
+        return [f"{heading} — {'; '.join(details)}" for heading, *details in self.paragraphs()]
+
     def summary(self, complete: bool = False) -> str:
         """The `paragraphs` as text."""
         return "\n".join("\n  ".join(lines) for lines in self.paragraphs(complete))

@@ -113,11 +113,11 @@ def _named_like_id(name: Hashable) -> bool:
 
 
 def _has_fractions(column: pd.Series) -> bool:
-    return pd.api.types.is_float_dtype(column) and bool((column.dropna() % 1 != 0).any())
+    return column.dtype.kind == "f" and bool((np.modf(column.to_numpy(float, na_value=0))[0] != 0).any())
 
 
 def _identifies(column: pd.Series) -> bool:
-    return column.is_unique and not column.hasnans and not _has_fractions(column)
+    return not _has_fractions(column) and column.is_unique and not column.hasnans
 
 
 def _is_distinct_text(column: pd.Series) -> bool:

@@ -16,7 +16,7 @@ from emulate.ensembles.inputs import Design, choose_inputs, design_parts, read_d
 from emulate.ensembles.names import NoIdsError
 from emulate.ensembles.reading import Preprocess, Reader
 from emulate.ensembles.screening import screen
-from emulate.ensembles.sources import PathName, find_files, open_output
+from emulate.ensembles.sources import PathName, find_files, is_model, open_output
 from emulate.ensembles.stacking import Stacked
 from emulate.ensembles.store import is_store, open_store
 from emulate.ensembles.tables import read_table
@@ -122,15 +122,19 @@ def _read_files(
         return reader.separate_runs(files, id_pattern)
     if dim is None and len(files) > 1:
         runs = _runs_within(reader.open, files[0])
-        # A run may have members of its own. Files of many runs are far fewer than the table's rows.
-        if runs < 2 or (reader.design is not None and 2 * len(files) > len(reader.design)):
+        rows = None if reader.design is None else len(reader.design)
+        # A run may have members of its own, so the files are compared with the rows.
+        hold_many = runs > 1 and (rows is None or 2 * len(files) <= rows or runs == rows != len(files))
+        if not hold_many:
             try:
                 return reader.separate_runs(files, None)
             except NoIdsError:
                 if not runs:
                     raise
     with ExitStack() as closing:
-        return reader.one_array([closing.enter_context(reader.open(file)) for file in files], dim)
+        pieces = [closing.enter_context(reader.open(file)) for file in files]
+        # An emulator may have been saved into the folder of its runs.
+        return reader.one_array([piece for piece in pieces if not is_model(piece)] or pieces, dim)
 
 
 def _runs_within(opener: Callable[[Path], xr.Dataset], file: Path) -> int:

@@ -32,7 +32,7 @@ def run_dimension(outputs: xr.Dataset, dim: str | None, rows: int | None) -> str
         table = "" if rows is None else f", and the table has {rows} rows"
         raise InputError(
             f"It is not clear where the runs are: the outputs have the dimensions {sizes}{table}. "
-            "Name the run dimension with dim=, or give the files of all runs."
+            "Name the run dimension with dim=, or give id_pattern= if the file is a single run."
         )
     return candidates[0]
 

@@ -71,7 +71,8 @@ def screen(
 def too_few_runs(problems: Problems) -> InputError:
     """The error for an ensemble of which next to nothing is left."""
     causes = Problems(problem for problem in problems if problem.kind != "no outputs") or problems
-    return InputError(f"Too few runs can be used. Mend these problems:\n{causes.summary()}")
+    remedy = "Mend the files, or select what they share with variables= or a preprocess function"
+    return InputError(f"Too few runs can be used. {remedy}:\n{causes.summary()}")
 
 
 def _incomplete_inputs(inputs: pd.DataFrame) -> Iterator[Problem]:

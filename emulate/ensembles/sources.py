@@ -15,6 +15,7 @@ from emulate.ensembles.tables import TABLE_SUFFIXES, read_table
 from emulate.ensembles.tabular import table_to_dataset
 from emulate.errors import InputError
 from emulate.labels.metadata import describing_variables
+from emulate.labels.modelfile import ATTRIBUTE
 
 PathName: TypeAlias = str | os.PathLike[str]
 
@@ -28,7 +29,9 @@ def find_files(outputs: PathName | Iterable[PathName], design: Iterable[PathName
     """The files and Zarr stores in paths, folders and patterns. The tables of `design` are not among them."""
     tables = {Path(table).expanduser().resolve() for table in design}
     found: list[Path] = []
-    for name in [outputs] if isinstance(outputs, str | os.PathLike) else outputs:
+    for name in outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]:
+        if not isinstance(name, str | os.PathLike):
+            raise InputError(f"outputs must be paths, patterns or a Dataset; got {type(outputs).__name__}.")
         path = Path(name).expanduser().absolute()
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         files = [file for match in matches for file in _contents(match)]
@@ -44,6 +47,11 @@ def find_files(outputs: PathName | Iterable[PathName], design: Iterable[PathName
 def is_table(path: Path) -> bool:
     """Whether a file is named like a table."""
     return path.suffix.lower() in TABLE_SUFFIXES
+
+
+def is_model(dataset: xr.Dataset) -> bool:
+    """Whether an opened file is a saved emulator."""
+    return ATTRIBUTE in dataset.attrs
 
 
 def open_output(

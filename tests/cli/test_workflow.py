@@ -1,6 +1,7 @@
 import json
 import shlex
 from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -134,6 +135,12 @@ def test_inspect(emulate):
 )
 def test_inputs_are_never_overwritten(emulate, line):
     assert "would overwrite" in emulate(line, status=1).err
+
+
+def test_a_model_among_the_runs_can_be_fitted_again(emulate):
+    for _ in range(2):
+        emulate("fit new -d new/design.csv -v cost --inputs a -o new/model.nc --strategy separable")
+    Path("new/model.nc").unlink()
 
 
 def test_a_link_to_an_input_is_not_overwritten(emulate, folder):
