@@ -15,7 +15,7 @@ from emulate.labels.grids import describe_axis
 # More cells than this along an axis, or points in all, would share pixels.
 MOST_CELLS = 600
 MOST_POINTS = 40_000
-BACKGROUND = "#eceef1"
+BACKGROUND = "#d9dde3"
 
 
 def draw_field(

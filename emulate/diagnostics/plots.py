@@ -23,7 +23,7 @@ from emulate.diagnostics.drawing import (
     positions,
     with_units,
 )
-from emulate.diagnostics.maps import draw_field, is_picture, kind_of
+from emulate.diagnostics.maps import draw_field, is_picture, kind_of, picture_dims
 from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL
 from emulate.diagnostics.widths import Errors
 
@@ -41,7 +41,8 @@ def plot_errors(check: "Validation", name: str) -> Figure:
     errors = check.by_variable[name]
     figure, (scatter, quantiles, ordered) = panels(3, height=3.1)
     _draw_predictions(scatter, errors)
-    label(scatter, with_units(_variable(check, name, check.trial.mean[0])), "simulated", "predicted")
+    less = ", less each output's mean" if errors.z.shape[1] > 1 else ""
+    label(scatter, with_units(_example(check, name)), f"simulated{less}", "predicted")
 
     z = errors.z[~np.isnan(errors.z)]
     ranks = np.unique(np.linspace(0, len(z) - 1, MOST_POINTS).round().astype(int))
@@ -78,70 +79,56 @@ def plot_inputs(check: "Validation", name: str) -> Figure:
 
 
 def plot_skill(check: "Validation", name: str) -> Figure:
-    """RMSE, R² and coverage of every output."""
-    rmse, r2, coverage = (
-        _variable(check, name, check.output_scores[key]) for key in ("rmse", "r2", "coverage")
+    """RMSE, bias, NRMSE and coverage of every output."""
+    rmse, bias, nrmse, coverage = (
+        _variable(check, name, check.output_scores[key]) for key in ("rmse", "bias", "nrmse", "coverage")
     )
-    figure, axes = panels(3, height=_height(rmse))
+    figure, axes = _field_panels(rmse, 2)
     draw_field(axes[0], rmse, title=with_units(rmse.rename("RMSE")), cmap="magma_r")
-    draw_field(axes[1], r2.clip(min=0), title="R² (0 if negative)")
-    draw_field(axes[2], coverage, title="Coverage", limits=TwoSlopeNorm(NOMINAL, 0.7, 1), cmap="RdBu")
+    draw_field(axes[1], bias, title=with_units(bias.rename("Bias")), limits=CenteredNorm(), cmap="RdBu_r")
+    draw_field(axes[2], nrmse.clip(max=1), title="NRMSE (at most 1)", cmap="magma_r")
+    draw_field(axes[3], coverage, title="Coverage", limits=TwoSlopeNorm(NOMINAL, 0.7, 1), cmap="RdBu")
     if not is_picture(coverage):
-        upright = kind_of(coverage, coverage.squeeze().dims[0]) == "category"
-        (axes[2].axvline if upright else axes[2].axhline)(NOMINAL, color=GREY, linewidth=1)
+        bars = kind_of(coverage, coverage.dims[0]) == "category"
+        (axes[3].axvline if bars else axes[3].axhline)(NOMINAL, color=GREY, linewidth=1)
     return figure
 
 
 def plot_runs(check: "Validation", name: str) -> Figure:
     """The best, a typical and the worst run as curves with bands; or the last two as maps."""
-    errors, trial = check.by_variable[name], check.trial
+    errors = check.by_variable[name]
     ranked = errors.rows[np.argsort(np.nanmean((errors.observed - errors.mean) ** 2, axis=1))]
     chosen = {"Best": ranked[0], "Typical": ranked[len(ranked) // 2], "Worst": ranked[-1]}
-    runs = {
-        f"{rank} run ({check.inputs.index[row]})": [
-            _variable(check, name, values[row]).squeeze(drop=True)
-            for values in (trial.observed, trial.mean, trial.std)
-        ]
-        for rank, row in chosen.items()
-    }
-    example = next(iter(runs.values()))[1]
-    if not is_picture(example):
+    runs = {f"{rank} run ({check.inputs.index[row]})": _run(check, name, row) for rank, row in chosen.items()}
+    if not is_picture(example := _example(check, name)):
         return _curves(runs)
-    figure, axes = panels(6, height=_height(example))
-    for first, (title, (observed, mean, _)) in zip((0, 3), list(runs.items())[1:], strict=True):
+    figure, axes = _field_panels(example, 3)
+    for side, (title, (observed, mean, _)) in enumerate(list(runs.items())[1:]):
+        simulated, predicted, error = axes[side::2]
         limits = float(observed.min()), float(observed.max())
-        draw_field(axes[first], observed, title=title, limits=limits)
-        draw_field(axes[first + 1], mean, title="Predicted", limits=limits)
+        draw_field(simulated, observed, title=title, limits=limits)
+        draw_field(predicted, mean, title="Its prediction", limits=limits)
         draw_field(
-            axes[first + 2],
-            mean - observed,
-            title="Predicted − simulated",
-            limits=CenteredNorm(),
-            cmap="RdBu_r",
+            error, mean - observed, title="Predicted − simulated", limits=CenteredNorm(), cmap="RdBu_r"
         )
     return figure
 
 
 def plot_series(check: "Validation", name: str) -> Figure:
     """Values and predictions through time, at the place where the predictions vary most."""
-    trial, dim = check.trial, check.outputs.dim
-    rows = slice(None) if trial.serial else check.by_variable[name].rows[:3]
-    leading = {dim: check.inputs.index[rows]}
-    fields = [
-        _variable(check, name, values[rows], leading) for values in (trial.observed, trial.mean, trial.std)
-    ]
-    time = dim if trial.serial else _time_of(fields[0].isel({dim: 0}))
-    variation = fields[1].fillna(0).var({dim, time})
+    dim, serial = check.outputs.dim, check.trial.serial
+    fields = _run(check, name, slice(None) if serial else check.by_variable[name].rows[:3])
+    varying = {dim} if serial else {dim, _time_of(_example(check, name))}
+    variation = fields[1].fillna(0).var(varying)
     place = dict(
         zip(variation.dims, np.unravel_index(variation.values.argmax(), variation.shape), strict=True)
     )
     fields = [each.isel(place) for each in fields]
     where = ", ".join(f"{key} {variation[key].values[at]}" for key, at in place.items())
-    if trial.serial:
+    if serial:
         return _curves({where: fields}, columns=1)
-    figure = _curves(
-        {f"Run {run}": [each.isel({dim: at}) for each in fields] for at, run in enumerate(leading[dim])}
-    )
+    labels = enumerate(fields[0][dim].values)
+    figure = _curves({f"Run {run}": [each.isel({dim: at}) for each in fields] for at, run in labels})
     figure.supxlabel(plain(f"At {where}"), fontsize=9)
     return figure
 
@@ -155,11 +142,11 @@ class Plot(NamedTuple):
 
 
 def _is_field(check: "Validation", name: str) -> bool:
-    return _variable(check, name, check.trial.mean[0]).size > 1
+    return _example(check, name).size > 1
 
 
 def _has_series(check: "Validation", name: str) -> bool:
-    field = _variable(check, name, check.trial.mean[0]).squeeze(drop=True)
+    field = _example(check, name)
     return check.trial.serial or (field.ndim > 1 and _time_of(field) is not None)
 
 
@@ -188,17 +175,32 @@ PLOTS = {
 
 
 def _variable(check: "Validation", name: str, matrix: Array, leading: Any = None) -> xr.DataArray:
-    return check.outputs.to_dataset(matrix, leading)[name]
+    """One variable of a matrix of outputs, without its dimensions of length one."""
+    field = check.outputs.to_dataset(matrix, leading)[name]
+    single = [dim for dim, size in field.sizes.items() if size == 1 and dim != check.outputs.dim]
+    return field.squeeze(single, drop=True)
+
+
+def _example(check: "Validation", name: str) -> xr.DataArray:
+    return _variable(check, name, check.trial.mean[0])
+
+
+def _run(check: "Validation", name: str, rows: Any) -> list[xr.DataArray]:
+    """The simulated values, means and standard deviations of one run or several."""
+    leading = None if np.isscalar(rows) else {check.outputs.dim: check.inputs.index[rows].to_flat_index()}
+    matrices = check.trial.observed, check.trial.mean, check.trial.std
+    return [_variable(check, name, matrix[rows], leading) for matrix in matrices]
 
 
 def _time_of(field: xr.DataArray) -> Any:
-    return next((dim for dim in field.dims if kind_of(field, dim) == "time" and field.sizes[dim] > 1), None)
+    return next((dim for dim in field.dims if kind_of(field, dim) == "time"), None)
 
 
-def _height(field: xr.DataArray) -> float:
-    """Inches for a row of three pictures: less for a wide map."""
-    shape = field.squeeze().shape[-2:]
-    return 2.6 if len(shape) < 2 else float(np.clip(0.8 + 2 * shape[0] / shape[1], 2, 3.6))
+def _field_panels(field: xr.DataArray, pairs: int) -> tuple[Figure, list[Axes]]:
+    """Pairs of axes: a pair to a row, or two pairs for a tall picture."""
+    sizes = [field.sizes[dim] for dim in picture_dims(field)]
+    tall = len(sizes) == 2 and sizes[0] > 1.2 * sizes[1]
+    return panels(2 * pairs, 4, height=3.2) if tall else panels(2 * pairs, 2, height=2.5)
 
 
 def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
@@ -214,9 +216,10 @@ def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
 
 def _draw_predictions(ax: Axes, errors: Errors) -> None:
     shown = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(errors.z)))[:MOST_POINTS]
-    observed, mean, std, z = (
-        each.flat[shown] for each in (errors.observed, errors.mean, errors.std, errors.z)
-    )
+    # The pattern that all runs share would make any emulator of a field look perfect.
+    shared = np.nanmean(errors.observed, axis=0) if errors.z.shape[1] > 1 else 0
+    values = errors.observed - shared, errors.mean - shared, errors.std, errors.z
+    observed, mean, std, z = (each.flat[shown] for each in values)
     colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE)
     ax.axline((observed[0], observed[0]), slope=1, color=GREY, linewidth=1, zorder=0)
     ax.vlines(observed, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, colours, linewidth=0.6, alpha=0.5)

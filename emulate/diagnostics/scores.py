@@ -6,12 +6,11 @@ import numpy as np
 from scipy import special
 
 from emulate.arrays import Array, blocks
+from emulate.gp import scaling
 
 SCORES = ("rmse", "nrmse", "r2", "crps", "coverage")
 NOMINAL = 0.95
 HALF_WIDTH = 1.96
-# Differences below this share of a value are round-off.
-ROUND_OFF = 1e-13
 
 
 class Totals(NamedTuple):
@@ -73,7 +72,7 @@ def standardise(observed: Array, mean: Array, std: Array) -> Array:
     """Errors in units of the predicted standard deviation: 0 or infinite where that is 0."""
     errors = observed - mean
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(np.abs(errors) <= ROUND_OFF * np.abs(mean), 0.0, errors / std)
+        return np.where(np.abs(errors) <= scaling.ROUND_OFF * np.abs(mean), 0.0, errors / std)
 
 
 def gaussian_crps(errors: Array, z: Array, std: Array) -> Array:
@@ -84,5 +83,4 @@ def gaussian_crps(errors: Array, z: Array, std: Array) -> Array:
 
 def varies(values: Array) -> Array:
     """Whether each column differs between runs by more than round-off. NaN is ignored."""
-    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    return high - low > ROUND_OFF * np.maximum(np.abs(low), np.abs(high))
+    return scaling.varies(np.stack([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)]))

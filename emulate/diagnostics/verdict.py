@@ -38,6 +38,9 @@ class Verdict:
 
 def status_of(errors: Errors, coverage: float, variables: int = 1) -> str:
     """One variable's status. The variables share the chance of a false alarm."""
+    # Heavy tails can spoil the coverage of errors whose overall size is right.
+    if coverage - special.ndtri(LEVEL / 2 / variables) * errors.coverage_error < GOOD_COVERAGE[0]:
+        return OVERCONFIDENT
     if errors.exact or errors.p_value >= LEVEL / variables:
         return VALID
     if errors.excess > 0:
@@ -134,9 +137,9 @@ def _width(errors: Errors, row: pd.Series) -> tuple[str, str | None]:
                 else "More runs or a smoother kernel, GP(kernel='squared_exponential'), may narrow them."
             ),
         )
-    if GOOD_COVERAGE[0] <= row["coverage"] <= GOOD_COVERAGE[1]:
+    if GOOD_COVERAGE[0] <= round(row["coverage"], 2) <= GOOD_COVERAGE[1]:
         return f"{held}.", None
-    return f"{held}, which this much data cannot tell from 95%.", None
+    return f"{held}, but the size of the errors is within chance.", None
 
 
 def _bias(errors: Errors) -> Iterator[tuple[str, str]]:

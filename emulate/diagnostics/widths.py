@@ -87,6 +87,12 @@ class Errors:
         return float(2 * special.ndtr(-abs(self.excess)))
 
     @cached_property
+    def coverage_error(self) -> float:
+        """The standard error of the coverage, from its scatter between runs."""
+        shares = (np.abs(self.z) <= HALF_WIDTH).sum(axis=1) / (~np.isnan(self.z)).sum(axis=1)
+        return float(max(shares.std() / np.sqrt(self.independent_runs), 1 / self.independent_runs))
+
+    @cached_property
     def independent_runs(self) -> float:
         """The number of runs, or of independent steps that a series is worth."""
         signed = np.nanmean(np.clip(self.z, -HALF_WIDTH, HALF_WIDTH), axis=1)

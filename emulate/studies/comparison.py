@@ -1,0 +1,158 @@
+"""Trying several strategies on the same held-out runs."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import xarray as xr
+
+from emulate.diagnostics.trials import View, cross_validate_views
+from emulate.diagnostics.validation import Validation
+from emulate.emulator import Emulator
+from emulate.errors import InputError
+from emulate.labels.grids import describe_axis
+from emulate.labels.intake import Batch
+from emulate.labels.lineage import Lineage
+from emulate.labels.pairing import pair
+from emulate.labels.wording import listing
+from emulate.progress import progress
+from emulate.settings import check_count
+from emulate.strategies.contract import Strategy
+from emulate.strategies.names import CLASS_NAMES, resolve
+from emulate.studies.ranking import Comparison, Entry, rank
+
+# Unless it is asked for by name, a strategy is left out if its fits would take longer than this.
+PATIENCE_SECONDS = 120
+
+Functions = Mapping[str, Callable[[Any], Any]]
+
+
+def compare(
+    x: Any,
+    y: Any,
+    strategies: Any = None,
+    *,
+    validation: tuple[Any, Any] | None = None,
+    derived: Functions | None = None,
+    folds: int = 5,
+    groups: Any = None,
+    dim: str | int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Comparison:
+    """Rank strategies by their scores on common folds, or on the runs `validation=(x_new, y_new)`.
+
+    `strategies` is a list of strategies, their names or unfitted emulators, or a dict that labels them;
+    by default, all. `derived` maps names to functions of the outputs, which are scored too. `options`,
+    such as `transform`, go to every `Emulator`. Returns a DataFrame with the best strategy first.
+    """
+    check_count("folds", folds, 2)
+    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
+        raise InputError("validation must be a pair (x_new, y_new), or None to cross-validate.")
+    if derived is not None and not isinstance(derived, Mapping):
+        raise InputError("derived must map names to functions of the outputs, as in {'total': function}.")
+    candidates = _candidates(list(CLASS_NAMES) if strategies is None else strategies, seed, options)
+    simulated = Batch.of(pair(x, y, dim), groups).y
+    size = len(simulated), int((~np.isnan(simulated)).any(axis=0).sum())
+    fits = 1 if validation else 1 + folds
+
+    entries = {}
+    with progress("Comparing", len(candidates)) as advance:
+        for label, emulator in candidates.items():
+            expected = fits * resolve(emulator.strategy).seconds(*size)
+            if strategies is None and expected > PATIENCE_SECONDS:
+                wait = f"It would take about {expected / 60:.0f} minutes. Ask for it by name to try it."
+                entries[label] = Entry(reason=wait)
+            else:
+                fit = partial(emulator.fit, x, y, dim=dim, groups=groups)
+                entries[label] = _attempt(fit, derived or {}, validation, folds, dim)
+            advance()
+    # What every strategy refuses in the same words is a fault of the data.
+    if (
+        len(entries) > 1
+        and len(reasons := {entry.reason for entry in entries.values()}) == 1
+        and all(reasons)
+    ):
+        raise InputError(reasons.pop())
+    return rank(entries)
+
+
+def _candidates(strategies: Any, seed: int, options: dict[str, Any]) -> dict[str, Emulator]:
+    """An unfitted emulator under each label."""
+    if isinstance(strategies, str | Strategy | Emulator) or not isinstance(strategies, Iterable):
+        strategies = [strategies]
+    if isinstance(strategies, Mapping):
+        labelled = [(str(label), strategy) for label, strategy in strategies.items()]
+    else:
+        labelled = [(_label(strategy), strategy) for strategy in strategies]
+    labels = [label for label, _ in labelled]
+    if not labels or len(set(labels)) < len(labels):
+        raise InputError(
+            f"strategies must hold at least one strategy, and none twice; got {labels}. "
+            "To tell similar ones apart, give a dict of labels and strategies."
+        )
+    # Folds follow the seed, so all must share it.
+    return {label: _unfitted(strategy).set_params(seed=seed, **options) for label, strategy in labelled}
+
+
+def _unfitted(strategy: Any) -> Emulator:
+    if isinstance(strategy, Emulator):
+        return Emulator(**strategy.get_params(deep=False))
+    return Emulator(resolve(strategy))
+
+
+def _label(strategy: Any) -> str:
+    if isinstance(strategy, str):
+        return strategy
+    return repr(_unfitted(strategy) if isinstance(strategy, Emulator) else resolve(strategy))
+
+
+def _attempt(
+    fit: Callable[[], Emulator], derived: Functions, validation: tuple[Any, Any] | None, folds: int, dim: Any
+) -> Entry:
+    """Fit and validate one strategy. Its own refusals become the reason, and other faults are raised."""
+    started = time.perf_counter()
+    try:
+        emulator = fit()
+    except InputError as refusal:
+        return Entry(reason=str(refusal))
+    seconds = time.perf_counter() - started
+    family = [emulator, *map(emulator.derive, derived.values())]
+    if validation:
+        checks = [each.validate(*validation, dim=dim, raw=True) for each in family]
+    else:
+        try:
+            checks = _cross_validate(family, folds)
+        except InputError as refusal:
+            return Entry(reason=str(refusal))
+    return Entry(emulator, checks[0], dict(zip(map(str, derived), checks[1:], strict=True)), seconds)
+
+
+def _cross_validate(family: list[Emulator], folds: int) -> list[Validation]:
+    """Validate a fitted emulator and those derived from it, with one fit for each fold."""
+    parent = family[0]
+    lineage, *others = (cast(Lineage, each.lineage_) for each in family)
+    converts = [copy, *(other.derivations[-1].posterior for other in others)]
+    views = [View(each.training_, convert) for each, convert in zip(family, converts, strict=True)]
+    trials = cross_validate_views(lineage.refit, views, folds, parent.seed)
+    inputs = parent.inputs_.decode(parent.training_.x).set_axis(parent.intake_.runs.index)
+    subject = repr(lineage.recipe.strategy)
+    return [
+        Validation(trial, each.outputs_, inputs, subject) for each, trial in zip(family, trials, strict=True)
+    ]
+
+
+def mean_over(dims: Sequence[str]) -> Callable[[xr.Dataset], xr.Dataset]:
+    """A function for `derived`: each variable's mean over `dims`, weighted by area along a latitude."""
+    return partial(_mean_over, list(dims))
+
+
+def _mean_over(dims: list[str], y: xr.Dataset) -> xr.Dataset:
+    names = [name for name, values in y.data_vars.items() if set(dims) <= set(values.dims)]
+    if not names:
+        raise InputError(f"no output has the dimensions {listing(dims)}; the outputs have {listing(y.dims)}")
+    latitudes = [y[dim].astype(float) for dim in dims if describe_axis(y[dim]).kind == "latitude"]
+    return y[names].weighted(np.cos(np.radians(latitudes[0])) if latitudes else xr.DataArray(1)).mean(dims)

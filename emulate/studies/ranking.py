@@ -1,0 +1,127 @@
+"""The table that compares strategies, with its figure and its report."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from emulate.diagnostics.scores import gaussian_crps
+from emulate.diagnostics.validation import Validation
+from emulate.diagnostics.verdict import LEVEL, in_words
+from emulate.emulator import Emulator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MEANS = ("nrmse", "crps", "coverage")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How one strategy fared, or the reason that it was not tried."""
+
+    emulator: Emulator | None = None  # fitted to all the training runs
+    check: Validation | None = None
+    derived: dict[str, Validation] = field(default_factory=dict)
+    seconds: float = np.nan
+    reason: str = ""
+
+
+class Comparison(pd.DataFrame):
+    """A row for each strategy, the lowest CRPS first. Anything computed from it is a plain DataFrame."""
+
+    _metadata: ClassVar[list[str]] = ["entries"]
+    entries: dict[str, Entry]
+
+    @property
+    def checks(self) -> dict[str, Validation]:
+        """The validation of each strategy that was tried, the best first."""
+        return {label: check for label in self.index if (check := self.entries[label].check)}
+
+    @property
+    def derived(self) -> list[str]:
+        """The names of the derived outputs."""
+        return list(max((entry.derived for entry in self.entries.values()), key=len))
+
+    @property
+    def details(self) -> pd.DataFrame:
+        """The scores and verdict of each strategy on each variable."""
+        tables = {label: each.scores.join(each.diagnostics["verdict"]) for label, each in self.checks.items()}
+        return pd.concat(tables, names=["strategy"]) if tables else pd.DataFrame()
+
+    @property
+    def conclusion(self) -> str:
+        """Which strategy to use, in plain words."""
+        if not self.checks:
+            return "None of the strategies suits these runs."
+        best, *others = self.checks
+        sentences = [f"{best} is best, and its intervals are {self.at[best, 'verdict']}."]
+        if tied := [label for label in others if _within_chance(self.checks[label], self.checks[best])]:
+            sentences.append(f"These runs cannot tell it from {in_words(tied)}.")
+        for name in self.derived:
+            if (verdict := self.at[best, f"{name}_verdict"]) != "valid":
+                sentences.append(f"For {name} it is {verdict}.")
+        return " ".join(sentences)
+
+    def summary(self) -> str:
+        """The conclusion, the table and the reasons, as text."""
+        tried = self.loc[list(self.checks)].drop(columns="reason").rename_axis(None)
+        table = [tried.to_string(float_format="{:.3g}".format)] if len(tried) else []
+        reasons = [f"{label} was not tried: {reason}" for label, reason in self["reason"].items() if reason]
+        return "\n".join([self.conclusion, *table, *reasons])
+
+    def chart(self) -> "Figure":
+        """Bars of error, CRPS, coverage and time, with a row for each derived output."""
+        from emulate.studies.ranking_report import chart
+
+        return chart(self)
+
+    def report(
+        self, path: str | PathLike[str], title: str = "Comparison of strategies", notes: Any = ()
+    ) -> Path:
+        """Write a self-contained HTML page, conclusion first. `notes` are lines of your own to include."""
+        from emulate.studies.ranking_report import page
+
+        return page(self, title, [notes] if isinstance(notes, str) else list(notes)).write(path)
+
+
+def rank(entries: dict[str, Entry]) -> Comparison:
+    """The table of these entries."""
+    rows = []
+    for entry in entries.values():
+        row = dict.fromkeys(MEANS, np.nan) | {"verdict": "not tried"}
+        row |= _summary(entry.check) if entry.check else {}
+        row["seconds"] = entry.seconds
+        for name, check in entry.derived.items():
+            row |= {f"{name}_{key}": value for key, value in _summary(check).items()}
+        rows.append(row)
+    table = pd.DataFrame(rows, index=pd.Index(list(entries), name="strategy"))
+    table["reason"] = [entry.reason for entry in entries.values()]
+    comparison = Comparison(table.sort_values("crps", kind="stable"))
+    comparison.entries = entries
+    return comparison
+
+
+def _summary(check: Validation) -> dict[str, Any]:
+    """Scores averaged over the variables, which count equally whatever their units and size."""
+    return {**check.scores[list(MEANS)].mean(), "verdict": check.verdict.status}
+
+
+def _within_chance(other: Validation, best: Validation) -> bool:
+    """Whether a paired t test over the held-out runs fails to show that `other` has a higher CRPS."""
+    gaps = (_crps_by_run(other) - _crps_by_run(best)).dropna()
+    return len(gaps) < 2 or gaps.mean() <= special.stdtrit(len(gaps) - 1, 1 - LEVEL) * gaps.sem()
+
+
+def _crps_by_run(check: Validation) -> pd.Series:
+    columns = {}
+    for name, errors in check.by_variable.items():
+        if np.isfinite(nrmse := check.scores.at[name, "nrmse"]) and nrmse > 0:
+            crps = gaussian_crps(errors.observed - errors.mean, errors.z, errors.std)
+            spread = check.scores.at[name, "rmse"] / nrmse
+            columns[name] = pd.DataFrame(crps / spread, index=errors.rows).mean(axis=1)
+    return pd.DataFrame(columns).mean(axis=1)
