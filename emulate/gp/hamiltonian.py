@@ -72,5 +72,5 @@ def _move(
         momentum = momentum - step / 2 * spread * end.gradient
         if not np.isfinite(end.energy):
             return state, 0.0
-    chance = float(np.exp(min(0.0, before - end.energy - momentum @ momentum / 2)))
+    chance = float(np.exp(np.minimum(0, before - end.energy - momentum @ momentum / 2)))
     return (end if rng.random() < chance else state), chance

@@ -64,8 +64,7 @@ def convergence(processes: Sequence[Process]) -> dict[str, float]:
 class MixedProcess(Process):
     """An equal mixture of exact processes, from which each column draws its own member.
 
-    Disagreement between the members is not proportional to `variances`. So `predict` and `covariance`
-    include it, and `correlation` and `mean_and_spread` are the members' plain averages.
+    The columns then share no one correlation, so `correlation` and `mean_and_spread` are those of their sum.
     """
 
     models: tuple[Model, ...]
@@ -84,13 +83,11 @@ class MixedProcess(Process):
         return self._average(lambda member: member.mean(x))
 
     def mean_and_spread(self, x: Array) -> tuple[Array, Array]:
-        return self.mean(x), self._average(lambda member: member.mean_and_spread(x)[1])
+        mean, variance = self.predict(x)
+        return mean, variance.sum(axis=1) / (self.variances.sum() or 1)
 
     def correlation(self, x: Array) -> Array:
-        return self._average(lambda member: member.correlation(x))
-
-    def smooth(self, x: Array, values: Array) -> Array:
-        return self._average(lambda member: member.smooth(x, values))
+        return self.covariance(x, np.ones(self.y.shape[1])) / (self.variances.sum() or 1)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         return self._mixed(lambda member: member.predict(x))

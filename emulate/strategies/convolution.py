@@ -1,0 +1,80 @@
+"""Outputs as smoothed versions of shared latent processes."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from emulate.arrays import Array
+from emulate.gp.coupling import Coupling
+from emulate.gp.settings import GP
+from emulate.gp.smoothing import SmoothedSource
+from emulate.parallel import map_tasks
+from emulate.settings import check_count
+from emulate.state import storable
+from emulate.strategies.contract import Posterior, Strategy, Training
+from emulate.strategies.coupled import check_size, fit_coupled, separable_start
+from emulate.strategies.folds import folds
+
+FOLDS = 5
+# Fewer runs than this cannot show that the width varies.
+LEAST_RUNS = 12
+
+
+@storable("convolution")
+@dataclass(eq=False, repr=False)
+class Convolution(Strategy):
+    """A handful of correlated outputs, each with lengths of its own. Outputs may be missing from some runs.
+
+    Parameters
+    ----------
+    latents
+        How many white-noise processes the outputs share; "auto" is one for each output.
+    stationary
+        If False, the width of the smoothing may also vary over the inputs. Cross-validation then decides
+        whether it does, and widens the intervals if they are too narrow.
+    """
+
+    accepts_missing: ClassVar[bool] = True
+
+    latents: int | str = "auto"
+    _: KW_ONLY
+    stationary: bool = True
+    gp: GP = field(default_factory=GP)
+
+    def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
+        if self.latents != "auto":
+            check_count("latents, unless it is 'auto',", self.latents)
+        features = sum(max(count, 1) for count in training.levels) or training.x.shape[1]
+        check_size(repr(self), training, copies=12 + (0 if self.stationary else 3 * features))
+        y = np.asarray(training.y)
+        if self.stationary or np.isfinite(y).sum(axis=0).min() < LEAST_RUNS or not np.nanvar(y, axis=0).any():
+            return self._fit(training, seed, True)
+        # A varying width has enough freedom to fit the runs too well, which only other runs can show.
+        held_out = folds(training, FOLDS, seed)
+        tasks = [(stationary, rows) for stationary in (False, True) for rows in held_out]
+        tried = map_tasks(partial(self._try, training, seed), tasks, description="Cross-validating")
+        varying, fixed = np.split(np.concatenate(tried, axis=1), 2, axis=1)
+        stationary = bool(np.nanmean(fixed[0]) <= np.nanmean(varying[0]))
+        widening = np.nanquantile((fixed if stationary else varying)[1], 0.95) / special.ndtri(0.975)
+        return self._fit(training, seed, stationary, max(1.0, float(widening) ** 2))
+
+    def _fit(self, training: Training, seed: int, stationary: bool, inflation: float = 1.0) -> Posterior:
+        def start(filled: Training) -> Coupling:
+            latents = filled.y.shape[1] if self.latents == "auto" else int(self.latents)
+            separable = separable_start(self.gp, seed, latents, filled)
+            return replace(
+                separable, sources=(SmoothedSource.around(separable.sources[0], filled.x, stationary),)
+            )
+
+        return fit_coupled(self.gp, training, seed, start, inflation)
+
+    def _try(self, training: Training, seed: int, task: tuple[bool, Array]) -> Array:
+        """Sizes (2, rows, d) of held-out errors: in the outputs' spreads, and in predicted ones."""
+        stationary, rows = task
+        y, kept = np.asarray(training.y), np.setdiff1d(np.arange(len(training.x)), rows)
+        mean, variance = self._fit(training.subset(kept), seed, stationary).marginals(training.x[rows])
+        spreads = np.sqrt(np.broadcast_arrays(np.nanvar(y, axis=0), variance))
+        return np.abs(y[rows] - mean) / np.where(variance > 0, spreads, np.nan)

@@ -1,0 +1,79 @@
+"""The linear model of coregionalisation."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emulate.gp.coupling import Coupling, Source
+from emulate.gp.settings import GP
+from emulate.settings import check_count
+from emulate.state import storable
+from emulate.strategies.contract import Posterior, Strategy, Training
+from emulate.strategies.coupled import check_size, fit_coupled, starting_noise
+from emulate.strategies.reduction import Reduction, reduce
+from emulate.strategies.unmixing import fit_unmixed
+
+AUTO_MOST = 10
+
+
+@storable("lmc")
+@dataclass(eq=False, repr=False)
+class LMC(Strategy):
+    """Outputs as mixtures of independent latent processes, with the mixing and the kernels fitted together.
+
+    Parameters
+    ----------
+    latents
+        How many latent processes; "auto" is one for each output, and in the orthogonal form at most ten.
+    orthogonal
+        Keep the latents' patterns orthogonal, which suits any number of outputs. The general form is for
+        a handful of them, and also takes outputs that are missing from some runs.
+    weights
+        For the orthogonal form, the importance of each cell, labelled like one run's outputs.
+    """
+
+    latents: int | str = "auto"
+    _: KW_ONLY
+    orthogonal: bool = True
+    weights: Any = None
+    gp: GP = field(default_factory=GP)
+
+    @property
+    def accepts_missing(self) -> bool:  # type: ignore[override]
+        """Only the general form does."""
+        return not self.orthogonal
+
+    def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
+        if self.latents != "auto":
+            check_count("latents, unless it is 'auto',", self.latents)
+        if not self.orthogonal:
+            square = self.latents in ("auto", training.y.shape[1])
+            check_size(repr(self), training, copies=0)
+            if not square or np.isnan(training.y).any():
+                check_size(repr(self), training, copies=6)
+                return fit_coupled(self.gp, training, seed, partial(self._start, seed))
+        reduction = reduce(training, self.gp)
+        count = min(self._count(reduction), len(reduction.basis))
+        return fit_unmixed(self.gp, training, reduction, count, self.orthogonal, seed)
+
+    def _count(self, reduction: Reduction) -> int:
+        if self.latents != "auto":
+            return int(self.latents)
+        return AUTO_MOST if self.orthogonal else len(reduction.basis)
+
+    def _start(self, seed: int, training: Training) -> Coupling:
+        """The fit that complete outputs allow. Further latents split off from those, with shorter lengths."""
+        reduction = reduce(training, self.gp)
+        count = self._count(reduction)
+        found = min(count, len(reduction.basis))
+        unmixed = fit_unmixed(self.gp, training, reduction, found, found < len(reduction.basis), seed)
+        loadings = unmixed.basis * np.sqrt([process.variances for process in unmixed.processes])
+        sources = []
+        for latent in range(count):
+            splits, parent = divmod(latent, found)
+            model = unmixed.processes[parent].model
+            geometry = replace(model.geometry, log_rates=model.geometry.log_rates + splits)
+            sources.append(Source(replace(model, geometry=geometry), loadings[[parent]] * 0.05**splits))
+        return Coupling(tuple(sources), starting_noise(self.gp, loadings, unmixed.remainder))
