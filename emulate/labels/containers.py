@@ -1,6 +1,6 @@
 """The five types that outputs come in, to a Dataset and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,13 @@ from emulate.state import storable
 
 RUN = "run"
 UNNAMED = "y"
+# Dimensions and columns with these names, in any case, are taken to count runs.
+RUN_NAMES = frozenset(
+    {"run", "runs", "run_id", "id", "simulation", "realization", "realisation"}
+    | {"member", "member_id", "ens", "ensemble", "ensemble_member"}
+)
+# What pandas calls the index of a table that was saved with it and read without.
+SAVED_INDEX = "Unnamed: 0"
 
 
 @storable("container")
@@ -135,12 +142,24 @@ def _stacked(runs: Sequence[Any]) -> Any:
         ) from error
 
 
+def indexed_by_id(table: pd.DataFrame, ids: Collection[Any] = ()) -> pd.DataFrame:
+    """Move a column that labels the runs to the index. `ids` are further names that it may have."""
+    if table.index.name is not None or table.shape[1] < 2:
+        return table
+    if SAVED_INDEX in table.columns:
+        return indexed_by_id(table.set_index(SAVED_INDEX).rename_axis(None), ids)
+    for name, column in table.items():
+        if name in ids or str(name).lower() in RUN_NAMES:
+            whole = column.dtype.kind != "f" or (column % 1 == 0).all()
+            if whole and column.is_unique:
+                return table.set_index(name)
+    return table
+
+
 def _from_table(table: pd.DataFrame) -> xr.Dataset:
+    table = indexed_by_id(table)
     names = variable_names(table.columns)
     dim = table.index.name if isinstance(table.index.name, str) else RUN
-    if dim in names and is_default(table.index):
-        table = table.set_index(table.columns[names.index(dim)])
-        names.remove(dim)
     while dim in names:
         dim += "_"
     columns = {name: (dim, _column(table.iloc[:, at], name)) for at, name in enumerate(names)}
@@ -148,7 +167,7 @@ def _from_table(table: pd.DataFrame) -> xr.Dataset:
 
 
 def _column(column: pd.Series, name: str) -> Array:
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype):
         return column.to_numpy(float, na_value=np.nan)
     if column.dtype.kind != "O":
         return column.to_numpy()

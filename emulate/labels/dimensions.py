@@ -7,23 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from emulate.errors import InputError
-from emulate.labels.containers import Container, is_default
+from emulate.labels.containers import RUN_NAMES, Container, is_default
 from emulate.labels.wording import listing
 
-RUN_NAMES = frozenset(
-    (
-        "run",
-        "runs",
-        "run_id",
-        "id",
-        "member",
-        "member_id",
-        "ens",
-        "ensemble",
-        "ensemble_member",
-        "realization",
-    )
-) | {"realisation", "simulation"}
 PARAMETER_NAMES = frozenset(("parameter", "parameters", "param", "params", "input", "inputs", "feature"))
 
 

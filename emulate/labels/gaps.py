@@ -14,6 +14,7 @@ from scipy import sparse
 
 from emulate.arrays import Array, blocks
 from emulate.gp.fitting import LEAST_DOF, fit_model, plain_model
+from emulate.gp.model import Model
 from emulate.gp.scaling import varies
 from emulate.gp.settings import GP
 from emulate.labels.storage import BLOCK_VALUES, map_columns
@@ -22,7 +23,8 @@ from emulate.strategies.contract import Training
 # Larger ensembles are filled in parts of at most this many runs, which keeps the time linear.
 MOST_RUNS = 1000
 MOST_KERNELS = 8
-KERNEL_CELLS, GRAM_CELLS = 32, 4000
+KERNEL_CELLS, SAMPLE_CELLS, GRAM_CELLS = 32, 500, 4000
+REFINEMENTS = 3
 # The outputs that a kernel is learned from must share this part of the runs that the first of them has.
 SHARED_RUNS = 0.75
 GRAM_WEIGHTS = (0.0, *10.0 ** np.arange(-5, 3))
@@ -39,7 +41,7 @@ def fill_gaps(training: Training, seed: int) -> tuple[Training, Array | None]:
     parts = np.array_split(rng.permutation(runs), -(-runs // MOST_RUNS))
     variance, found = np.zeros(outputs), []
     for columns in _kernel_groups(training, gappy):
-        sample = _some_columns(training.y, columns, 8 * KERNEL_CELLS, rng)
+        sample = _some_columns(training.y, columns, SAMPLE_CELLS, rng)
         precisions = [_precision(training, rows, sample[rows], complete[rows]) for rows in parts]
         for part in blocks(len(columns), runs, BLOCK_VALUES):
             y = np.asarray(training.y[:, columns[part]])
@@ -68,7 +70,8 @@ def _kernel_groups(training: Training, gappy: Array) -> list[Array]:
 
 
 def _some_columns(y: Any, columns: Array, most: int, rng: np.random.Generator) -> Array:
-    return np.asarray(y[:, np.sort(rng.permutation(columns)[:most])])
+    chosen = np.asarray(y[:, np.sort(rng.permutation(columns)[:most])])
+    return rng.permutation(chosen, axis=1)
 
 
 def _observed_mean(y: Array) -> Array:
@@ -76,46 +79,51 @@ def _observed_mean(y: Array) -> Array:
 
 
 def _standardised(y: Array) -> Array:
-    moving = y[:, varies(y)]
-    return (moving - moving.mean(axis=0)) / moving.std(axis=0)
-
-
-def _shared_block(sample: Array) -> tuple[Array, Array]:
-    """Runs, and the standardised values of outputs that all of those runs have."""
-    present = ~np.isnan(sample)
-    order = np.argsort(-present.sum(axis=0), kind="stable")
-    order = [
-        column
-        for column in order
-        if present[:, column].any() and varies(sample[present[:, column]][:, [column]])[0]
-    ]
-    rows, chosen = np.ones(len(sample), dtype=bool), []
-    for column in order:
-        if (
-            len(chosen) < KERNEL_CELLS
-            and (rows & present[:, column]).sum() >= SHARED_RUNS * present[:, order[0]].sum()
-        ):
-            rows &= present[:, column]
-            chosen.append(column)
-    return np.flatnonzero(rows), _standardised(sample[rows][:, chosen])
+    """The outputs that vary, with a mean of zero and a variance of one where they have values."""
+    mean = _observed_mean(y)
+    centred = (y - mean)[:, varies(np.where(np.isnan(y), mean, y))]
+    return centred / np.sqrt(_observed_mean(centred**2))
 
 
 def _precision(training: Training, runs: Array, sample: Array, complete: Array) -> Array:
-    """The precision across `runs`, with the mix that best predicts left-out values of the sample."""
-    x = training.x[runs]
-    rows, known = _shared_block(sample)
-    if not known.size or len(rows) <= LEAST_DOF:
-        model = plain_model(GP(), x, training.levels)
-    else:
-        model = fit_model(GP(), x[rows], known, training.levels)
+    """The precision across `runs`, learned from a sample of the outputs that have gaps."""
+    x, levels = training.x[runs], training.levels
+    sample = _standardised(sample)
+    rows, columns = _shared_block(~np.isnan(sample))
+    known = sample[np.ix_(rows, columns)]
+    model = fit_model(GP(), x[rows], known, levels) if known.size and len(rows) > LEAST_DOF else None
+    precision = _best_mix(model or plain_model(GP(), x, levels), x, complete, rows, known)
+    # Where gaps are scattered, few outputs share their runs, so the rest join in once they have been filled.
+    probed = min(KERNEL_CELLS, sample.shape[1])
+    for _ in range(REFINEMENTS if len(columns) < probed else 0):
+        known, others = np.hsplit(_condition(precision, sample)[0], [probed])
+        model = fit_model(GP(), x, known, levels)
+        precision = _best_mix(model, x, np.hstack([complete, others]), np.arange(len(x)), known)
+    return precision
+
+
+def _shared_block(present: Array) -> tuple[Array, list[int]]:
+    """Most of the runs, and some outputs that all of those runs have."""
+    counts = present.sum(axis=0)
+    rows, columns = np.ones(len(present), dtype=bool), []
+    for column in np.argsort(-counts, kind="stable"):
+        if len(columns) < KERNEL_CELLS and (rows & present[:, column]).sum() >= SHARED_RUNS * counts.max():
+            rows &= present[:, column]
+            columns.append(int(column))
+    return np.flatnonzero(rows), columns
+
+
+def _best_mix(model: Model, x: Array, others: Array, rows: Array, known: Array) -> Array:
+    """The precision under which the `known` values of some rows are best predicted when left out."""
     kernel = model.noisy_correlation(model.features(x))
-    gram = complete @ complete.T / max(complete.shape[1], 1)
+    gram = others @ others.T / max(others.shape[1], 1)
 
     def error(weight: float) -> float:
         precision = _without_mean((kernel + weight * gram)[np.ix_(rows, rows)])
         return float(np.sum((precision @ known / precision.diagonal()[:, None]) ** 2))
 
-    return _without_mean(kernel + (min(GRAM_WEIGHTS, key=error) if gram.any() else 0) * gram)
+    useful = others.size and len(rows) > LEAST_DOF
+    return _without_mean(kernel + (min(GRAM_WEIGHTS, key=error) if useful else 0) * gram)
 
 
 def _without_mean(covariance: Array) -> Array:

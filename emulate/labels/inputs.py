@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.containers import as_numbers, is_default, variable_names
-from emulate.labels.dimensions import PARAMETER_NAMES, RUN_NAMES, run_labels
+from emulate.labels.containers import RUN_NAMES, as_numbers, indexed_by_id, is_default, variable_names
+from emulate.labels.dimensions import PARAMETER_NAMES, run_labels
 from emulate.labels.wording import listing, warn
 from emulate.state import storable
 
@@ -61,15 +62,14 @@ class InputLayout:
                 )
             return table.set_axis(self.names, axis=1)
         table = table.set_axis(variable_names(table.columns), axis=1)
+        if not RUN_NAMES & {name.lower() for name in self.names}:
+            table = indexed_by_id(table)
         extra = [name for name in table.columns if name not in self.names]
         if missing := [name for name in self.names if name not in table.columns]:
             raise InputError(
                 f"x lacks the inputs {listing(missing)}; it has {listing(table.columns)}. "
                 "Inputs are matched by name: add or rename those columns."
             )
-        if ids := [name for name in extra if name.lower() in RUN_NAMES and is_default(table.index)]:
-            table = table.set_index(ids[0])
-            extra.remove(ids[0])
         if extra:
             warn(f"The emulator has no inputs named {listing(extra)}, so those columns of x have no effect.")
         return table[list(self.names)]
@@ -101,13 +101,10 @@ class InputLayout:
         """Warn of points farther out than a design of this many runs falls short of its intended ranges."""
         far = self.outside(matrix, margin=float(np.clip(5 / runs, 0.05, 0.25)))
         if far.any():
-            ranges = self.summary()
-            named = [
-                f"{name} (trained on {_span(ranges[name])})" for name in np.array(self.names)[far.any(axis=0)]
-            ]
             warn(
                 f"{far.any(axis=1).sum():,} of the {len(matrix):,} points lie well outside the training "
-                f"range of {', '.join(named)}. Predictions there are extrapolations, marked by their `outside`."
+                f"range of {self._described(far.any(axis=0))}. Predictions there are extrapolations, "
+                "and their `outside` says which."
             )
 
     def summary(self) -> dict[str, Any]:
@@ -118,12 +115,14 @@ class InputLayout:
         }
 
     def __str__(self) -> str:
-        texts = [f"{name} ({_span(span)})" for name, span in self.summary().items()]
-        return ", ".join(texts[:12]) + (f" and {len(texts) - 12} more" if len(texts) > 12 else "")
+        return self._described(np.ones(len(self.names), dtype=bool))
 
-
-def _span(span: Any) -> str:
-    return listing(span, 4) if isinstance(span, list) else f"{span[0]:.4g} to {span[1]:.4g}"
+    def _described(self, chosen: Array) -> str:
+        texts = [
+            f"{name} ({listing(span, 4) if name in self.categories else '{:.4g} to {:.4g}'.format(*span)})"
+            for name, span in compress(self.summary().items(), chosen)
+        ]
+        return listing(texts, 12, quoted=False)
 
 
 def as_table(x: Any, *, names: Collection[str] = (), dims: Collection[Any] = ()) -> pd.DataFrame:

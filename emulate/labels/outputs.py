@@ -16,14 +16,12 @@ from emulate.labels.containers import (
     RUN,
     Container,
     as_dataset,
-    as_numbers,
     index_coordinates,
     is_lazy,
-    variable_names,
 )
 from emulate.labels.grids import describe_grid
-from emulate.labels.matching import on_grid
 from emulate.labels.metadata import describing_variables, lasting_attributes, raised, static_part
+from emulate.labels.reading import read_field, read_runs
 from emulate.labels.wording import listing, warn
 from emulate.state import storable
 from emulate.strategies.contract import Grid
@@ -154,24 +152,7 @@ class OutputLayout:
 
     def flatten_dataset(self, dataset: xr.Dataset, container: Container, dim: str | None = None) -> Any:
         """`flatten`, for outputs that `as_dataset` has converted, whose runs are known to lie along `dim`."""
-        dataset = self._named(dataset, container, dim)
-        parts = []
-        for field in self.fields:
-            values = dataset[field.name]
-            along = [name for name in values.dims if name not in field.sizes]
-            if len(along) > 1 or not set(field.sizes) <= set(values.dims) or (dim and along != [dim]):
-                raise InputError(
-                    f"{field.name!r} has the dimensions ({listing(values.dims)}), but the emulator needs "
-                    f"({listing(field.dims(self.dim))}). Give outputs like those that it was fitted to."
-                )
-            own, given = field.attrs.get("units"), values.attrs.get("units")
-            if own and given and str(own) != str(given):
-                warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
-            variable = on_grid(values, field.sizes, self.static, partial=False)
-            runs = values.sizes[along[0]] if along else 1
-            matrix = variable.transpose(*along, *field.sizes).data.reshape(runs, field.size)
-            parts.append(matrix if len(field.cells) == field.size else matrix[:, field.cells])
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).astype(float)
+        return read_runs(self, dataset, container, dim)
 
     def flatten_field(self, values: Any, *, broadcast: bool = True) -> Array:
         """One field without runs as (d,) values, matched by label, with NaN where it says nothing.
@@ -179,11 +160,7 @@ class OutputLayout:
         It may cover some variables or labels only. With `broadcast`, as for errors and weights, it may
         also be a number, a number for each variable, or lack dimensions.
         """
-        flat = np.full(self.size, np.nan)
-        for name, given in self._by_variable(values).items():
-            field = self.fields[self.names.index(name)]
-            flat[self.columns[name]] = self._one_field(field, given, broadcast).flat[field.cells]
-        return flat
+        return read_field(self, values, broadcast)
 
     def spread(self, matrix: Any) -> Any:
         """A matrix (..., d) as a full array, with NaN (or False) in the masked cells."""
@@ -193,15 +170,19 @@ class OutputLayout:
         if is_lazy(matrix):
             whole = matrix.rechunk({matrix.ndim - 1: -1})
             return whole.map_blocks(self.spread, chunks=(*whole.chunks[:-1], (self.full_size,)), dtype=kind)
-        full = np.full((*matrix.shape[:-1], self.full_size), False if kind is bool else np.nan, dtype=kind)
-        full[..., self.positions] = matrix
+        full = np.empty((*matrix.shape[:-1], self.full_size), dtype=kind)
+        self.spread_into(full, matrix)
         return full
 
     def spread_into(self, full: Array, matrix: Array) -> None:
-        """`spread` for floats, written into `full`."""
-        if self.size < self.full_size:
-            full.fill(np.nan)
-        full[..., self.positions] = matrix
+        """`spread`, written into `full`."""
+        if self.size == self.full_size:
+            full[...] = matrix
+        else:
+            # Gathering is three times as fast as scattering. Masked cells read an added column.
+            masked = np.full((*matrix.shape[:-1], 1), False if full.dtype == bool else np.nan, full.dtype)
+            padded = np.concatenate([matrix, masked], axis=-1, dtype=full.dtype)
+            np.take(padded, self._sources, axis=-1, out=full, mode="clip")
 
     def restore(self, matrix: Any, leading: Leading | None = None, *, power: int = 1) -> Any:
         """A matrix (..., d) in y's own type. Its units are y's to the `power`: 2 for variances, 0 for scores.
@@ -249,6 +230,13 @@ class OutputLayout:
         labelled = xr.DataArray(values, dims=dim, coords=index_coordinates(dim, table.index), name=name)
         return values if self.container.kind == "array" else labelled
 
+    @cached_property
+    def _sources(self) -> Array:
+        """For each cell of a full array, its column of the matrix, or d if it is masked."""
+        sources = np.full(self.full_size, self.size)
+        sources[self.positions] = np.arange(self.size)
+        return sources
+
     def _leading_tables(self, full: Any, leading: Leading | None) -> dict[str, pd.DataFrame]:
         if leading is None:
             leading = {self.dim: None} if full.ndim == 2 else {}
@@ -264,83 +252,6 @@ class OutputLayout:
                 index = labels if isinstance(labels, pd.Index) else pd.Index(np.asarray(labels))
                 tables[dim] = pd.DataFrame(index=index if index.nlevels > 1 else index.rename(dim))
         return tables
-
-    def _named(self, dataset: xr.Dataset, container: Container, dim: str | None) -> xr.Dataset:
-        """Runs under this layout's names, which data without names take by position."""
-        only = self.fields[0] if len(self.fields) == 1 else None
-        if container.kind == "array":
-            (given,) = dataset.data_vars.values()
-            axis = given.dims.index(dim) if dim else min(self.fields[0].run_axis, given.ndim - 1)
-            values, dim = np.moveaxis(given.data, axis, 0), dim or self.dim
-            if only and values.ndim == len(only.sizes) + 1:
-                return xr.Dataset({only.name: ([dim, *only.sizes], values)})
-            if self.container.tabular and values.shape[1:] == (len(self.fields),):
-                return xr.Dataset({name: (dim, values[:, at]) for at, name in enumerate(self.names)})
-            raise InputError(
-                f"y has shape {given.shape}, which does not match the emulator's outputs: {self}. "
-                "Give outputs like those that it was fitted to."
-            )
-        if only and container.kind in ("DataArray", "Series"):
-            return dataset.rename({next(iter(dataset.data_vars)): only.name})
-        if missing := [name for name in self.names if name not in dataset.data_vars]:
-            raise InputError(
-                f"y lacks the outputs {listing(missing)}; it has {listing(dataset.data_vars)}. "
-                "Outputs are matched by name: add or rename them."
-            )
-        return dataset
-
-    def _by_variable(self, values: Any) -> dict[str, Any]:
-        if isinstance(values, pd.DataFrame):
-            values = values.iloc[0] if self.container.tabular and len(values) == 1 else dict(values.items())
-        if isinstance(values, pd.Series) and not any(field.sizes for field in self.fields):
-            values = dict(zip(variable_names(values.index), values, strict=True))
-        if isinstance(values, Mapping):
-            given = {str(name): value for name, value in values.items()}
-            carried = set(self.static.variables) | (
-                describing_variables(values) if isinstance(values, xr.Dataset) else set()
-            )
-            if unknown := [name for name in given if name not in self.names and name not in carried]:
-                raise InputError(
-                    f"There are no outputs {listing(unknown)}. Use the names {listing(self.names)}."
-                )
-            return {name: given[name] for name in self.names if name in given}
-        if isinstance(values, xr.DataArray):
-            if values.name in self.names:
-                return {str(values.name): values}
-            dims = {dim for dim, size in values.sizes.items() if size > 1}
-            fitting = [field.name for field in self.fields if dims <= set(field.sizes)]
-            return dict.fromkeys(fitting or self.names, values)
-        if self.container.tabular and np.shape(values) == (len(self.fields),):
-            return dict(zip(self.names, values, strict=True))
-        return dict.fromkeys(self.names, values)
-
-    def _one_field(self, field: Field, given: Any, broadcast: bool) -> Array:
-        dims, shape = list(field.sizes), tuple(field.sizes.values())
-        if isinstance(given, pd.Series) and len(dims) == 1:
-            given = xr.DataArray(
-                given.to_numpy(float), dims=dims, coords=index_coordinates(dims[0], given.index)
-            )
-        if not isinstance(given, xr.DataArray):
-            numbers = np.asarray(as_numbers(given, f"The field for {field.name!r}"))
-            if numbers.shape != shape and numbers.size > 1:
-                raise InputError(
-                    f"The values for {field.name!r} have shape {numbers.shape}, but its grid has shape {shape}. "
-                    "Give that shape, or a DataArray with named dimensions."
-                )
-            given = (
-                xr.DataArray(numbers, dims=dims) if numbers.shape == shape else xr.DataArray(numbers.item())
-            )
-        given = given.squeeze([dim for dim, size in given.sizes.items() if size == 1 and dim not in dims])
-        # A value selected at one time or place belongs there, and nowhere else.
-        selected = [dim for dim in dims if dim in given.coords and dim not in given.dims]
-        given = given.expand_dims(selected).rename(field.name)
-        lacking = [dim for dim, size in field.sizes.items() if dim not in given.dims and size > 1]
-        if set(given.dims) - set(dims) or (lacking and not broadcast):
-            raise InputError(
-                f"The values for {field.name!r} have the dimensions ({listing(given.dims)}), but one run of it "
-                f"has ({listing(dims)}). Give one field with those dimensions."
-            )
-        return on_grid(given, field.sizes, self.static, partial=True).set_dims(field.sizes).values
 
     def summary(self) -> dict[str, Any]:
         """For each variable, its dimensions, its units and how many of its cells are emulated."""
@@ -358,7 +269,7 @@ class OutputLayout:
         texts = [
             f"{name} ({shape})" if shape else name for name, shape in zip(self.names, shapes, strict=True)
         ]
-        return ", ".join(texts[:6]) + (f" and {len(texts) - 6} more" if len(texts) > 6 else "")
+        return listing(texts, 6, quoted=False)
 
 
 def _slices(lengths: list[int]) -> list[slice]:

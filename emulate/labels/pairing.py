@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.containers import RUN, Container, as_dataset, is_default
-from emulate.labels.dimensions import RUN_NAMES, find_run_dimension, run_labels
+from emulate.labels.containers import RUN, RUN_NAMES, Container, as_dataset, indexed_by_id, is_default
+from emulate.labels.dimensions import find_run_dimension, run_labels
 from emulate.labels.inputs import as_table
-from emulate.labels.wording import listing, warn
+from emulate.labels.wording import listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,8 @@ def pair(
     if dim is None and usual in dataset.dims:
         dim = usual
     table = as_table(x, names=names, dims=[dim] if isinstance(dim, str) else dataset.dims)
-    table = _indexed_by_id(table, dataset)
+    if not RUN_NAMES & {name.lower() for name in names}:
+        table = indexed_by_id(table, _id_names(table, dataset))
     along = _dimension_of(x, table)
     dim = find_run_dimension(dataset, container, table.index, {along, table.index.name} - {None}, dim)
     if container.kind == "array":
@@ -64,6 +66,8 @@ def pair(
     x_labelled = isinstance(x, pd.DataFrame | pd.Series) or not is_default(table.index)
     y_labelled = container.tabular or not is_default(labels)
     found = match_runs(table.index, labels, "y", numbered=x_labelled and y_labelled)
+    if (is_default(table.index) or is_default(labels)) and (np.diff(found) < 0).any():
+        _check_row_numbers(table, dataset, dim, found)
     if is_default(runs.index):
         runs = runs.set_axis(table.index[np.argsort(found)])
     given = runs.index[found]
@@ -110,8 +114,9 @@ def match_runs(runs: pd.Index, labels: pd.Index, what: str, numbered: bool = Fal
         )
     if not same:
         raise InputError(
-            f"x ({len(runs)} runs) and {what} ({len(labels)} runs) are joined by label, but their labels differ. "
-            f"Only in x: {listing(runs[found < 0])}. Only in {what}: {listing(labels[_find(labels, runs) < 0])}. "
+            f"x ({len(runs)} runs) and {what} ({len(labels)} runs) are joined by label, but the labels "
+            f"differ. Only in x: {listing(runs[found < 0])}. "
+            f"Only in {what}: {listing(labels[_find(labels, runs) < 0])}. "
             "Select the same runs in both, or remove the labels of one to pair them by position."
         )
     return found
@@ -169,16 +174,41 @@ def _dimension_of(x: Any, table: pd.DataFrame) -> Any:
     return next(unlabelled, None)
 
 
-def _indexed_by_id(table: pd.DataFrame, y: xr.Dataset) -> pd.DataFrame:
-    """Move a column that labels the runs to the index, so that it is not taken for an input."""
-    if table.index.name is not None or table.shape[1] < 2:
-        return table
-    for name, column in table.items():
-        shared = (
-            name in y.indexes and len(y.indexes[name]) == len(column) and column.isin(y.indexes[name]).all()
+def _id_names(table: pd.DataFrame, y: xr.Dataset) -> list[Any]:
+    """The columns of x that hold the very labels of y's dimension of the same name."""
+    shared = [(name, column, y.indexes[name]) for name, column in table.items() if name in y.indexes]
+    return [name for name, column, own in shared if len(own) == len(column) and column.isin(own).all()]
+
+
+def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -> None:
+    """Refuse to join by row number where the runs plainly belong together as they stand.
+
+    A table rebuilt from shuffled values has new row numbers, and nothing but the data can reveal that.
+    """
+    inputs = x.select_dtypes("number").to_numpy(float, na_value=np.nan)
+    variables = [each for each in y.data_vars.values() if dim in each.dims and each.dtype.kind in "iuf"]
+    thinned = [
+        each.thin({other: max(1, size // 10) for other, size in each.sizes.items() if other != dim})
+        for each in variables[:20]
+    ]
+    outputs = np.hstack(
+        [inputs[:, :0], *(each.transpose(dim, ...).values.reshape(len(x), -1) for each in thinned)]
+    )
+    as_they_stand, by_number = (_unexplained(inputs, values) for values in (outputs, outputs[found]))
+    terms = max(inputs.shape[1], 1)
+    if (
+        special.betainc((len(x) - terms - 1) / 2, terms / 2, as_they_stand) < 1e-3
+        and as_they_stand < by_number / 2
+    ):
+        raise InputError(
+            "x and y number their runs in different orders, yet the outputs follow the inputs only as they "
+            "stand. To pair them by position, give both the same labels, or remove those that are out of "
+            "order with reset_index(drop=True) or drop_vars."
         )
-        if (shared or str(name).lower() in RUN_NAMES) and column.is_unique and column.dtype.kind != "f":
-            if not shared:
-                warn(f"The column {name!r} of x was taken as the runs' labels, not as an input.")
-            return table.set_index(name)
-    return table
+
+
+def _unexplained(x: Array, y: Array) -> float:
+    """The share of the outputs' variance that a straight line in the inputs leaves."""
+    x, y = (np.ma.masked_invalid(values) for values in (x, y))
+    x, y = (((values - values.mean(axis=0)) / values.std(axis=0)).filled(0) for values in (x, y))
+    return float(np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2) / np.sum(y**2)) if y.any() else 1.0

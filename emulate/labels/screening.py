@@ -106,5 +106,4 @@ def screen(y: Any, layout: OutputLayout, runs: pd.Index, fills: bool) -> tuple[A
 
 
 def _counts(counts: dict[str, int]) -> str:
-    shown = [f"{count:,} of {name!r}" for name, count in counts.items()]
-    return ", ".join(shown[:8]) + (f" and more in {len(shown) - 8} other variables" if len(shown) > 8 else "")
+    return listing((f"{count:,} of {name!r}" for name, count in counts.items()), quoted=False)

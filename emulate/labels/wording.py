@@ -12,9 +12,9 @@ from emulate.errors import DataWarning
 PACKAGE = str(Path(__file__).parents[1])
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[Any], most: int = 8, *, quoted: bool = True) -> str:
     """The first few items, with text in quotes, and how many more there are."""
-    texts = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    texts = [repr(str(item)) if quoted and isinstance(item, str) else str(item) for item in items]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return (", ".join(texts[:most]) or "none") + more
 
