@@ -1,4 +1,4 @@
-"""Array types and block-wise iteration."""
+"""Array types, and ways to take rows."""
 
 from typing import Any, TypeAlias
 
@@ -15,3 +15,10 @@ def blocks(length: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
     """Slices that cover `length` rows of `width` values each, about `values` values at a time."""
     step = max(1, values // max(1, width))
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def spread_rows(length: int, most: int, seed: int = 0) -> Array:
+    """All of `length` rows, or a fixed random `most` of them, in order."""
+    if length <= most:
+        return np.arange(length)
+    return np.sort(np.random.default_rng(seed).choice(length, most, replace=False))

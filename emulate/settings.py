@@ -58,7 +58,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def check_count(name: str, value: Any, minimum: int = 1) -> None:
-    """Refuse an option that is not a whole number of at least `minimum`."""
+def check_count(name: str, value: Any, minimum: int = 1, most: int | None = None) -> None:
+    """Refuse an option that is not a whole number from `minimum` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} may be at most {most:,}; got {value:,}.")

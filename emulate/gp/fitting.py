@@ -1,24 +1,32 @@
-"""Choosing hyperparameters, and conditioning on the runs."""
+"""Fitting one Gaussian process: its hyperparameters, and how it is conditioned on the runs."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from emulate.arrays import Array
+from emulate.arrays import Array, spread_rows
 from emulate.errors import InputError
-from emulate.gp.geometry import Geometry
+from emulate.gp.approximate import ApproximateProcess
+from emulate.gp.geometry import RIPPLES, Geometry
+from emulate.gp.inducing import InducingProcess
+from emulate.gp.mcmc import sample_process
 from emulate.gp.model import Model
+from emulate.gp.neighbours import NeighbourObjective, NeighbourProcess
 from emulate.gp.objective import Objective
-from emulate.gp.optimiser import minimise
 from emulate.gp.process import ExactProcess, Process
 from emulate.gp.scaling import Cube, Trend
+from emulate.gp.search import ROUGH_TOLERANCE, descend, search
 from emulate.gp.settings import GP
 from emulate.parallel import single_threaded
 
 # A Student-t distribution has a variance from three degrees of freedom on.
 LEAST_DOF = 3
-# Typical distances between runs, in lengths, and nuggets, from which a search may start.
-STARTS = ((0.4, 1e-5), (1.2, 1e-3), (1.2, 0.2), (4.0, 1e-3))
+# Hyperparameters come from at most this many runs, unless the exact form is asked for.
+SEARCH_RUNS = 800
+AFFORDABLE_RUNS = 3000
+MOST_EXACT_RUNS = 12_000
+# Neighbours that err this many times as much as inducing points are not worth a fit of their own.
+HOPELESS_ERROR = 2.0
 
 
 def fit_process(
@@ -29,13 +37,20 @@ def fit_process(
     weights: Array | None = None,
     seed: int = 0,
     start: Model | None = None,
+    tethered: bool = False,
 ) -> Process:
     """Fit one kernel to the columns of `y` (n, k), each counted `weights[j]` times in the likelihood.
 
-    `start` is an earlier fit to the same inputs, from which the search then begins.
+    `start` is an earlier fit to the same inputs, from which the search begins. If `tethered`, the
+    prior is centred on it too.
     """
     with single_threaded():
-        return ExactProcess(fit_model(gp, x, y, levels, weights, seed, start), x, y)
+        model = fit_model(gp, x, y, levels, weights, seed, start, tethered)
+        if gp.inference == "mcmc":
+            return sample_process(objective_for(gp, model, x, y, weights), y, seed)
+        if gp.approximation == "exact" or (gp.approximation == "auto" and len(x) <= AFFORDABLE_RUNS):
+            return ExactProcess(model, x, y)
+        return _approximate(objective_for(gp, model, x, y, weights), y)
 
 
 def fit_model(
@@ -46,20 +61,28 @@ def fit_model(
     weights: Array | None = None,
     seed: int = 0,
     start: Model | None = None,
+    tethered: bool = False,
 ) -> Model:
-    """The hyperparameters that `fit_process` conditions on."""
+    """The mode of the hyperparameters under the exact likelihood."""
+    if gp.approximation == "exact" and len(x) > MOST_EXACT_RUNS:
+        raise InputError(
+            f"approximation='exact' needs {40e-9 * len(x) ** 2:.0f} GB for {len(x):,} runs, and its limit is "
+            f"{MOST_EXACT_RUNS:,} runs. Use approximation='auto'."
+        )
+    rows = spread_rows(len(x), SEARCH_RUNS)
     template = start or plain_model(gp, x, levels)
-    objective = objective_for(gp, template, x, y, weights)
-    if start is None:
-        objective = replace(objective, template=_search(objective, np.random.default_rng(seed)))
-    if start is None and not gp.directions:
-        return objective.template
-    model = _with_directions(objective.template, gp.directions, x, objective.y, objective.weights)
-    return _descend(objective, model)[0]
+    # A regression term may vanish on the subset, as that of a rare category does.
+    trend = template.trend if len(rows) == len(x) else Trend.around(gp.mean, template.cube, x[rows])
+    objective = objective_for(gp, replace(template, trend=trend), x[rows], y[rows], weights)
+    model = search(objective, seed) if start is None else descend(replace(objective, tethered=tethered))[0]
+    model = replace(model, trend=template.trend)
+    if gp.approximation == "exact" and len(rows) < len(x):
+        return descend(objective_for(gp, model, x, y, weights))[0]
+    return model
 
 
 def plain_model(gp: GP, x: Array, levels: tuple[int, ...] = ()) -> Model:
-    """The model for these runs before any fitting: unit lengths, no bends and no directions."""
+    """The model for these runs before any fitting: unit lengths, and no other part in effect."""
     gp.check()
     cube = Cube.around(x, levels)
     trend = Trend.around(gp.mean, cube, x)
@@ -69,8 +92,15 @@ def plain_model(gp: GP, x: Array, levels: tuple[int, ...] = ()) -> Model:
             f"at least {len(trend.kept) + LEAST_DOF}. Add runs"
             + (", or use GP(mean='constant')." if len(trend.kept) > 1 else ".")
         )
-    bends = np.zeros(len(cube.numeric) if gp.warp else 0)
-    geometry = Geometry(np.zeros(cube.width), bends, np.zeros((cube.width, 0)))
+    numbers, none = len(cube.numeric) * gp.warp, np.zeros((cube.width, 0))
+    geometry = Geometry(
+        log_rates=np.zeros(cube.width),
+        bends=np.zeros(numbers),
+        ripples=np.zeros((numbers, RIPPLES * gp.ripples)),
+        directions=none,
+        curves=none,
+        growth=np.zeros(cube.width * gp.amplitude),
+    )
     return Model(gp.kernel, cube, trend, geometry, 1e-4 if gp.nugget == "estimate" else float(gp.nugget))
 
 
@@ -79,50 +109,25 @@ def objective_for(gp: GP, template: Model, x: Array, y: Array, weights: Array | 
     terms = template.trend(x)
     residuals = y - terms @ np.linalg.lstsq(terms, y)[0]
     size = np.abs(residuals).max(axis=0)
-    counts = np.ones(y.shape[1]) if weights is None else weights
-    return Objective(gp, template, x, residuals / np.where(size > 0, size, 1), counts * (size > 0))
+    counts = (np.ones(y.shape[1]) if weights is None else weights) * (size > 0)
+    used = counts > 0
+    return Objective(gp, template, x, residuals[:, used] / size[used], counts[used])
 
 
-def _search(objective: Objective, rng: np.random.Generator) -> Model:
-    template = objective.template
-    width = len(template.geometry.log_rates)
+def _approximate(objective: Objective, y: Array) -> Process:
+    """The approximation asked for, or else the one with less leave-one-out error."""
+    gp, model, x = objective.gp, objective.template, objective.x
 
-    def start(distance: float, nugget: float, scatter: Array | float = 0.0) -> Model:
-        log_rates = np.full(width, np.log(distance * np.sqrt(6 / max(width, 1)))) + scatter
-        return replace(template, geometry=replace(template.geometry, log_rates=log_rates), nugget=nugget)
+    def error(process: ApproximateProcess) -> float:
+        return float(np.linalg.norm(process.probe[0]))
 
-    def height(model: Model) -> float:
-        try:
-            return objective(objective.vector(model))[0]
-        except np.linalg.LinAlgError:
-            return np.inf
-
-    starts = [min((start(*values) for values in STARTS), key=height)]
-    starts += [start(*STARTS[i % len(STARTS)], rng.normal(size=width)) for i in range(objective.gp.restarts)]
-    return min((_descend(objective, model) for model in starts), key=lambda found: found[1])[0]
-
-
-def _descend(objective: Objective, model: Model) -> tuple[Model, float]:
-    objective = replace(objective, template=replace(model, kernel_name=objective.gp.kernel))
-    vector, value = minimise(objective, objective.vector(model), objective.bounds())
-    return objective.model(vector), value
-
-
-def _with_directions(model: Model, count: int, x: Array, y: Array, weights: Array) -> Model:
-    """Start further directions along those in which the fit changes fastest."""
-    geometry = model.geometry
-    width = len(geometry.log_rates)
-    missing = min(count, width - 1) - geometry.directions.shape[1]
-    if missing <= 0:
-        return model
-    solution = ExactProcess(model, x, y).solution
-    slope = model.kernel.with_slope(solution.features)[1]
-    axial = solution.features[:, :width]
-    outer = np.zeros((width, width))
-    for column, weight in zip(solution.weights.T, weights, strict=True):
-        pull = slope * column
-        gradients = pull.sum(axis=1)[:, None] * axial - pull @ axial
-        outer += weight * gradients.T @ gradients / (np.vdot(gradients, gradients) + 1e-300)
-    leading = np.linalg.eigh(outer)[1][:, ::-1][:, geometry.directions.shape[1] :][:, :missing]
-    directions = np.hstack([geometry.directions, leading * np.exp(geometry.log_rates)[:, None]])
-    return replace(model, geometry=Geometry(geometry.log_rates - 0.3, geometry.bends, directions))
+    candidates: list[ApproximateProcess] = []
+    # Only neighbours reproduce every run.
+    if gp.approximation == "inducing" or (gp.approximation == "auto" and gp.nugget != 0):
+        candidates.append(inducing := InducingProcess.on(model, x, y, gp.points))
+        if gp.approximation == "inducing" or error(NeighbourProcess(model, x, y)) > HOPELESS_ERROR * error(
+            inducing
+        ):
+            return inducing
+    candidates.append(NeighbourProcess(descend(NeighbourObjective.like(objective), ROUGH_TOLERANCE)[0], x, y))
+    return min(candidates, key=error)

@@ -2,75 +2,126 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 
 from emulate.arrays import Array
 from emulate.state import storable
+
+RIPPLES = 3
+
+
+class Coordinates:
+    """Points of the cube, with the parts of the map that do not depend on its parameters."""
+
+    def __init__(self, unit: Array, numbers: int) -> None:
+        self.unit = unit
+        self.inside = np.clip(unit[:, :numbers], -0.5, 0.5)
+        self.beyond = unit[:, :numbers] - self.inside
+
+    @cached_property
+    def ripples(self) -> Array:
+        """Legendre polynomials (m, numbers, RIPPLES) from the cubic up, scaled to slopes that shrink."""
+        degree = np.arange(3, 3 + RIPPLES)
+        return legvander(2 * self.inside, degree[-1])[..., 3:] * (1.5 / (degree * (degree + 1)))
 
 
 @storable("geometry")
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """features = [warped / lengths, warped @ directions], for p columns of the cube.
+    """For warped inputs w and scaled ones z = w / lengths:
 
-    The same class holds a gradient with respect to these parameters.
+        features = [z, (z @ directions) · exp(w @ curves)],  amplitude = exp(w @ growth).
+
+    Directions act on z, so an input that does not matter cannot enter through them. Parts that are
+    not in use are empty. The same class holds anything else that has a number for each parameter.
     """
 
     log_rates: Array  # (p,) minus the logarithms of the lengths
-    bends: Array  # (numeric inputs,) strength of each warp; empty for no warp
+    bends: Array  # (numbers,) each number u becomes expm1(a·u)/a
+    ripples: Array  # (numbers, RIPPLES) polynomials added to u before that
     directions: Array  # (p, count)
+    curves: Array  # (p, count)
+    growth: Array  # (p,)
 
     def __call__(self, unit: Array) -> Array:
         """Coordinates (m, p) to features (m, p + count)."""
-        return self._project(self.warped(unit))
+        return self.with_pullback(self.coordinates(unit))[0]
 
-    def warped(self, unit: Array) -> Array:
-        """Each number u becomes expm1(a·u)/a, and continues as a straight line outside the cube."""
-        count = len(self.bends)
-        if not count:
-            return unit
-        inside = np.clip(unit[:, :count], -0.5, 0.5)
-        bends = self._nonzero_bends()
-        growth = np.expm1(inside * bends)
-        warped = unit.copy()
-        warped[:, :count] = growth / bends + (growth + 1) * (unit[:, :count] - inside)
-        return warped
+    def amplitude(self, unit: Array) -> Array:
+        """The (m,) standard deviation of the process, relative to that at the centre of the cube."""
+        return self.with_pullback(self.coordinates(unit))[1] if self.growth.size else np.ones(len(unit))
 
-    def with_pullback(self, unit: Array) -> tuple[Array, Callable[[Array], "Geometry"]]:
-        """Features, and the chain rule from a gradient with respect to them to one for the parameters."""
-        warped = self.warped(unit)
-        features = self._project(warped)
-        width, count = unit.shape[1], len(self.bends)
+    def coordinates(self, unit: Array) -> Coordinates:
+        """Points, ready for any geometry of this shape."""
+        return Coordinates(unit, len(self.bends))
 
-        def pullback(gradient: Array) -> Geometry:
-            axial, oblique = gradient[:, :width], gradient[:, width:]
-            by_bend = self.bends
-            if count:
-                by_warped = axial * np.exp(self.log_rates) + oblique @ self.directions.T
-                bends, raw, bent = self._nonzero_bends(), unit[:, :count], warped[:, :count]
-                inside = np.clip(raw, -0.5, 0.5)
-                slope = np.exp(inside * bends)
-                change = (slope * raw - bent) / bends + slope * inside * (raw - inside)
-                by_bend = np.einsum("np,np->p", by_warped[:, :count], change)
-            return Geometry(np.einsum("np,np->p", axial, features[:, :width]), by_bend, warped.T @ oblique)
+    def with_pullback(self, at: Coordinates) -> tuple[Array, Array, Callable[..., "Geometry"]]:
+        """Features and amplitude, and the chain rule from gradients for the features and log amplitude.
 
-        return features, pullback
+        Outside the cube the warp continues as a straight line, and the exponentials stay as at its edge.
+        """
+        width, numbers = at.unit.shape[1], len(self.bends)
+        warped = within = at.unit
+        if numbers:
+            # The warp tends to the identity at zero, where its formula divides by zero.
+            bends = np.where(np.abs(self.bends) < 1e-7, 1e-7, self.bends)
+            rippled = at.inside
+            if self.ripples.size:
+                rippled = rippled + np.einsum("mpj,pj->mp", at.ripples, self.ripples)
+            bent = np.expm1(rippled * bends) / bends
+            stretch = 1 + bent * bends
+            within = np.hstack([bent, at.unit[:, numbers:]])
+            warped = within.copy()
+            warped[:, :numbers] += stretch * at.beyond
+        elif self.curves.size or self.growth.size:
+            within = np.clip(at.unit, -1, 1)
+        rates = np.exp(self.log_rates)
+        axial = warped * rates
+        curving = np.exp(within @ self.curves) if self.curves.size else 1.0
+        oblique = axial @ self.directions * curving
+        amplitude = np.exp(within @ self.growth) if self.growth.size else np.ones(len(axial))
+
+        def pullback(by_features: Array, by_log_amplitude: Array | None = None) -> Geometry:
+            by_oblique = by_features[:, width:] * curving
+            by_axial = by_features[:, :width] + by_oblique @ self.directions.T
+            by_within = by_warped = by_axial * rates
+            by_bends, by_ripples, by_curves, by_growth = (
+                self.bends,
+                self.ripples,
+                self.curves,
+                0 * self.growth,
+            )
+            if self.curves.size:
+                by_exponent = by_features[:, width:] * oblique
+                by_curves, by_within = within.T @ by_exponent, by_within + by_exponent @ self.curves.T
+            if self.growth.size and by_log_amplitude is not None:
+                by_growth = by_log_amplitude @ within
+                by_within = by_within + by_log_amplitude[:, None] * self.growth
+            if numbers:
+                by_bent, by_exponent = by_within[:, :numbers], by_warped[:, :numbers] * at.beyond * stretch
+                by_bends = (by_bent * (stretch * rippled - bent) / bends + by_exponent * rippled).sum(axis=0)
+                if self.ripples.size:
+                    by_ripples = np.einsum("mp,mpj->pj", by_bent * stretch + by_exponent * bends, at.ripples)
+            by_rates = np.einsum("mp,mp->p", by_axial, axial)
+            return Geometry(by_rates, by_bends, by_ripples, axial.T @ by_oblique, by_curves, by_growth)
+
+        return np.hstack([axial, oblique]) if oblique.size else axial, amplitude, pullback
 
     def vector(self) -> Array:
-        """All parameters in one flat array."""
-        return np.concatenate([self.log_rates, self.bends, self.directions.ravel()])
+        """All parameters in one flat array, with the log rates first."""
+        return np.concatenate([part.ravel() for part in vars(self).values()])
 
     def with_vector(self, vector: Array) -> "Geometry":
         """A geometry of this shape, with the parameters at the start of `vector`."""
-        width, bent = len(self.log_rates), len(self.log_rates) + len(self.bends)
-        directions = vector[bent : bent + self.directions.size].reshape(self.directions.shape)
-        return Geometry(vector[:width], vector[width:bent], directions)
+        parts, first = [], 0
+        for part in vars(self).values():
+            parts.append(vector[first : first + part.size].reshape(part.shape))
+            first += part.size
+        return Geometry(*parts)
 
-    def _project(self, warped: Array) -> Array:
-        axial = warped * np.exp(self.log_rates)
-        return np.hstack([axial, warped @ self.directions]) if self.directions.size else axial
-
-    def _nonzero_bends(self) -> Array:
-        """The warp tends to the identity at zero, where its formula divides by zero."""
-        return np.where(np.abs(self.bends) < 1e-7, 1e-7, self.bends)
+    def filled(self, values: dict[str, float]) -> Array:
+        """A vector that holds, for each parameter, the value named after its part."""
+        return np.concatenate([np.full(part.size, values[name]) for name, part in vars(self).items()])

@@ -25,6 +25,10 @@ class Kernel:
             np.einsum("...ii->...i", squared)[:] = 0
         return self._evaluate(squared, slope=True)
 
+    def of_squared(self, squared: Array) -> tuple[Array, Array]:
+        """`with_slope`, from squared distances."""
+        return self._evaluate(self._rate * squared, slope=True)
+
     def radii(self, tail: Array, dimensions: int) -> Array:
         """The lengths of frequency vectors beyond which the share `tail` of the spectrum lies."""
         if np.isinf(self.smoothness):

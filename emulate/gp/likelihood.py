@@ -41,6 +41,11 @@ class Whitened:
         along = self.trend.T @ white
         return self.trend_map @ along, white - self.trend @ along
 
+    def explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
+        """For new points: factors of the variance that the runs remove, and of what the unknown mean adds."""
+        explained = cross @ self.inverse_root.T
+        return explained, terms @ self.trend_map - explained @ self.trend
+
     def precision_diagonal(self) -> Array:
         """The diagonal of K⁻¹ with the mean projected out: one over each leave-one-out variance."""
         along = self.inverse_root.T @ self.trend

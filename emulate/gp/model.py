@@ -19,7 +19,10 @@ def jitter(runs: int) -> float:
 @storable("model")
 @dataclass(frozen=True, eq=False)
 class Model:
-    """y(x) = trend(x) @ coefficients + σ · (a process of unit variance + white noise of variance `nugget`)."""
+    """y(x) = trend(x) @ coefficients + σ · amplitude(x) · (a process of unit variance + white noise).
+
+    The white noise has the variance `nugget`.
+    """
 
     kernel_name: str
     cube: Cube
@@ -35,6 +38,15 @@ class Model:
     def features(self, x: Array) -> Array:
         """Inputs (m, p) in their own units to the features that the kernel takes."""
         return self.geometry(self.cube(x))
+
+    def amplitude(self, x: Array) -> Array:
+        """The (m,) relative standard deviation of the process."""
+        return self.geometry.amplitude(self.cube(x))
+
+    def stationary(self, x: Array) -> tuple[Array, Array, Array]:
+        """Features, amplitude, and the regression terms of the stationary process y / amplitude."""
+        features, amplitude, _ = self.geometry.with_pullback(self.geometry.coordinates(self.cube(x)))
+        return features, amplitude, self.trend(x) / amplitude[:, None]
 
     def noisy_correlation(self, features: Array) -> Array:
         """The correlation among runs, with the nugget and the jitter on its diagonal."""

@@ -1,26 +1,32 @@
 """The posterior density of a Gaussian process's hyperparameters, as a function of one flat vector."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from emulate.arrays import Array
-from emulate.gp.geometry import Geometry
+from emulate.gp.geometry import Coordinates, Geometry
 from emulate.gp.kernels import feature_gradient
 from emulate.gp.likelihood import negative_log_likelihood
 from emulate.gp.model import Model, jitter
+from emulate.gp.prior import Prior
 from emulate.gp.settings import GP
 
-LOG_RATE_BOUNDS = (-9.0, 6.0)
-BEND_BOUNDS = (-8.0, 8.0)
-DIRECTION_BOUNDS = (-100.0, 100.0)
+LOWEST = {
+    "log_rates": -9.0,
+    "bends": -8.0,
+    "ripples": -1.0,
+    "directions": -1e4,
+    "curves": -4.0,
+    "growth": -4.0,
+}
+HIGHEST = {name: -value for name, value in LOWEST.items()} | {"log_rates": 6.0}
 LOG_NUGGET_BOUNDS = (-28.0, 5.0)
-
-ROBUST_POWER = 0.2
-BEND_SPREAD = 1.5
-DIRECTION_SPREAD = 1.0
+# Steps of about equal effect on the objective. In these units the search takes a third fewer iterations.
+STEPS = {"log_rates": 1.0, "bends": 1.0, "ripples": 0.3, "directions": 1.0, "curves": 0.3, "growth": 0.3}
+LOG_NUGGET_STEP = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,69 +39,88 @@ class Parameters:
     gp: GP
     template: Model
     x: Array
+    tethered: bool = field(default=False, kw_only=True)  # whether the prior is centred on the template
 
     def vector(self, model: Model) -> Array:
         """The hyperparameters of a model."""
-        log_nugget = [np.log(max(model.nugget, 1e-300))] if self._estimates_nugget else []
-        return np.concatenate([model.geometry.vector(), log_nugget])
+        return self._join(model.geometry.vector(), np.log(max(model.nugget, 1e-300)))
 
     def model(self, vector: Array) -> Model:
         """The model with these hyperparameters."""
-        nugget = np.exp(vector[-1]) if self._estimates_nugget else self.gp.nugget
-        return replace(
-            self.template, geometry=self.template.geometry.with_vector(vector), nugget=float(nugget)
-        )
+        return replace(self.template, geometry=self._geometry(vector), nugget=self._nugget(vector))
 
     def bounds(self) -> list[tuple[float, float]]:
         """The least and greatest value of each hyperparameter."""
-        geometry = self.template.geometry
-        return (
-            [LOG_RATE_BOUNDS] * len(geometry.log_rates)
-            + [BEND_BOUNDS] * len(geometry.bends)
-            + [DIRECTION_BOUNDS] * geometry.directions.size
-            + [LOG_NUGGET_BOUNDS] * self._estimates_nugget
-        )
+        low, high = map(self._filled, (LOWEST, HIGHEST), LOG_NUGGET_BOUNDS)
+        return list(zip(low, high, strict=True))
+
+    def steps(self) -> Array:
+        """A natural unit for each hyperparameter."""
+        return self._filled(STEPS, LOG_NUGGET_STEP)
+
+    def mapped(self, vector: Array) -> tuple[Array, Array, Callable[..., Array]]:
+        """The runs' features and amplitude, and the chain rule to the vector.
+
+        That takes gradients for the features, the nugget and, if there is one, the log amplitude.
+        """
+        features, amplitude, pullback = self._geometry(vector).with_pullback(self._coordinates)
+
+        def chain(by_features: Array, by_nugget: float, by_log_amplitude: Array | None = None) -> Array:
+            return self._join(
+                pullback(by_features, by_log_amplitude).vector(), by_nugget * self._nugget(vector)
+            )
+
+        return features, amplitude, chain
 
     def features(self, vector: Array) -> tuple[Array, Callable[[Array, float], Array]]:
-        """The runs' features, and the chain rule from gradients for them and the nugget to the vector's."""
-        model = self.model(vector)
-        features, pullback = model.geometry.with_pullback(self._unit)
-        return features, lambda by_features, by_nugget: self._join(
-            pullback(by_features), by_nugget * model.nugget
-        )
+        """`mapped`, for a model with no amplitude."""
+        return self.mapped(vector)[::2]
 
     def correlation(self, vector: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The runs' noisy correlation, and the chain rule from a symmetric gradient, which it overwrites."""
-        model = self.model(vector)
-        features, pullback = self.features(vector)
-        correlation, slope = model.kernel.with_slope(features)
-        np.fill_diagonal(correlation, 1 + model.nugget + jitter(len(features)))
+        """The runs' covariance for σ = 1, and the chain rule, which overwrites its symmetric gradient."""
+        features, amplitude, pullback = self.mapped(vector)
+        correlation, slope = self.template.kernel.with_slope(features)
+        np.fill_diagonal(correlation, 1 + self._nugget(vector) + jitter(len(features)))
+        scale = np.outer(amplitude, amplitude) if self.template.geometry.growth.size else None
 
         def chain(gradient: Array) -> Array:
+            by_log_amplitude = None
+            if scale is not None:
+                gradient *= scale
+                by_log_amplitude = 2 * np.einsum("ab,ab->a", gradient, correlation)
             by_nugget = gradient.trace()
             gradient *= slope
-            return pullback(feature_gradient(gradient, features), by_nugget)
+            return pullback(feature_gradient(gradient, features), by_nugget, by_log_amplitude)
 
-        return correlation, chain
+        return correlation if scale is None else correlation * scale, chain
 
     def penalty(self, vector: Array) -> tuple[float, Array]:
         """Minus the log prior density and its gradient; zero for maximum likelihood."""
         if self.gp.inference == "ml":
             return 0.0, np.zeros(len(vector))
-        model = self.model(vector)
-        value, by_geometry, by_nugget = negative_log_prior(model, len(self.x))
-        return value, self._join(by_geometry, by_nugget * model.nugget)
+        nugget = self._nugget(vector)
+        value, by_geometry, by_nugget = self._prior(vector[: len(self._prior.centre)], nugget)
+        return value, self._join(by_geometry, by_nugget * nugget)
 
-    def _join(self, by_geometry: Geometry, by_log_nugget: float) -> Array:
-        return np.concatenate([by_geometry.vector(), [by_log_nugget] * self._estimates_nugget])
+    def _geometry(self, vector: Array) -> Geometry:
+        return self.template.geometry.with_vector(vector)
 
-    @property
-    def _estimates_nugget(self) -> bool:
-        return self.gp.nugget == "estimate"
+    def _nugget(self, vector: Array) -> float:
+        return float(np.exp(vector[-1]) if self.gp.nugget == "estimate" else self.gp.nugget)
+
+    def _join(self, geometry: Array, log_nugget: float) -> Array:
+        return np.append(geometry, log_nugget) if self.gp.nugget == "estimate" else geometry
+
+    def _filled(self, geometry: dict[str, float], log_nugget: float) -> Array:
+        return self._join(self.template.geometry.filled(geometry), log_nugget)
 
     @cached_property
-    def _unit(self) -> Array:
-        return self.template.cube(self.x)
+    def _coordinates(self) -> Coordinates:
+        return self.template.geometry.coordinates(self.template.cube(self.x))
+
+    @cached_property
+    def _prior(self) -> Prior:
+        return Prior.on(self.template.geometry, len(self.x), self.tethered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,29 +131,16 @@ class Objective(Parameters):
     weights: Array  # (k,)
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
+        value, gradient = self.likelihood(vector)
+        penalty, by_penalty = self.penalty(vector)
+        return value + penalty, gradient + by_penalty
+
+    def likelihood(self, vector: Array) -> tuple[float, Array]:
+        """Minus the log likelihood, and its gradient."""
         correlation, chain = self.correlation(vector)
         value, by_correlation = negative_log_likelihood(correlation, self._terms, self.y, self.weights)
-        penalty, by_penalty = self.penalty(vector)
-        return value + penalty, chain(by_correlation) + by_penalty
+        return value, chain(by_correlation)
 
     @cached_property
     def _terms(self) -> Array:
         return self.template.trend(self.x)
-
-
-def negative_log_prior(model: Model, runs: int) -> tuple[float, Geometry, float]:
-    """Its value, and its gradients with respect to the geometry and the nugget.
-
-    Lengths and nugget have Gu's jointly robust prior; bends and directions are normal around zero.
-    """
-    geometry = model.geometry
-    width = max(1, len(geometry.log_rates))
-    spacing = runs ** (-1 / width)
-    rates = spacing * np.exp(geometry.log_rates)
-    total = rates.sum() + model.nugget + 1e-300
-    decay = spacing * (ROBUST_POWER + width)
-    by_total = decay - ROBUST_POWER / total
-    by_bends, by_directions = geometry.bends / BEND_SPREAD**2, geometry.directions / DIRECTION_SPREAD**2
-    value = decay * total - ROBUST_POWER * np.log(total)
-    value += 0.5 * (by_bends @ geometry.bends + np.vdot(by_directions, geometry.directions))
-    return float(value), Geometry(by_total * rates, by_bends, by_directions), float(by_total)

@@ -17,6 +17,7 @@ def minimise(
     start: Array,
     bounds: Sequence[tuple[float, float]] | Array | None = None,
     *,
+    steps: Array | float = 1.0,
     tolerance: float = 0.05,
     iterations: int = 300,
 ) -> tuple[Array, float]:
@@ -24,7 +25,7 @@ def minimise(
 
     `objective` returns a value and its gradient, and may raise `LinAlgError` at hopeless points. The
     search ends once a few iterations together gain less than `tolerance`: a small fraction of a unit
-    of log likelihood changes no prediction.
+    of log likelihood changes no prediction. `steps` are natural units for the coordinates.
     """
     limits = np.array([(-np.inf, np.inf)] * len(start) if bounds is None else bounds, dtype=float).reshape(
         -1, 2
@@ -33,20 +34,21 @@ def minimise(
     history: list[float] = []
     unit = 0.0
 
-    def scaled(point: Array) -> tuple[float, Array]:
+    def scaled(in_steps: Array) -> tuple[float, Array]:
         nonlocal best, lowest, unit
+        point = in_steps * steps
         try:
             value, gradient = objective(point)
         except np.linalg.LinAlgError:
             value, gradient = np.inf, np.zeros_like(point)
         # L-BFGS-B's first step is the gradient itself, which would otherwise leap to a corner.
-        unit = unit or max(1.0, float(np.linalg.norm(gradient)))
+        unit = unit or max(1.0, float(np.linalg.norm(gradient * steps)))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             # A finite wall makes the line search step back; infinity would end it.
             return (lowest / unit + 10 if np.isfinite(lowest) else 0.0), np.zeros_like(point)
         if value < lowest:
-            best, lowest = point.copy(), value
-        return value / unit, gradient / unit
+            best, lowest = point, value
+        return value / unit, gradient * steps / unit
 
     def stop_when_flat(_: Array) -> None:
         history.append(lowest)
@@ -56,10 +58,10 @@ def minimise(
     if len(start):
         optimize.minimize(
             scaled,
-            best,
+            best / steps,
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(*limits.T),
+            bounds=optimize.Bounds(*(limits.T / steps)),
             callback=stop_when_flat,
             options={"maxiter": iterations, "maxcor": 20, "maxls": 10, "ftol": 1e-13, "gtol": 1e-9},
         )

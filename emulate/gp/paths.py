@@ -10,7 +10,7 @@ from emulate.arrays import Array, blocks
 from emulate.gp.noise import white_noise
 
 if TYPE_CHECKING:
-    from emulate.gp.process import Process
+    from emulate.gp.process import ExactProcess, Expansion, Process
 
 FREQUENCIES = 512
 
@@ -32,7 +32,8 @@ class Spectrum:
         some = process.x[rng.integers(len(process.x), size=(2, 64))]
         between = some.mean(axis=0)
         between[:, process.model.cube.categorical] = some[0][:, process.model.cube.categorical]
-        left = np.median(process.mean_and_spread(between)[1]) - process.model.nugget
+        left = np.median(process.mean_and_spread(between)[1] / process.model.amplitude(between) ** 2)
+        left -= process.model.nugget
         edges = np.append(np.geomspace(1, max(1e-2 * left, 1e-14), waves), 0)
         masses = -np.diff(edges)
         width = process.model.features(between).shape[1]
@@ -51,38 +52,43 @@ class Paths:
     """Draws of a process less its mean. They have its variance exactly, and its correlations closely."""
 
     process: "Process"
+    shape: "ExactProcess"  # the same kernel on some or all of the runs
     spectrum: Spectrum
-    at_runs: Array  # (n, j) the waves at the runs, with the runs' own noise
-    weights: Array  # (j, count, k)
+    correction: "Expansion"  # at the runs, for each wave and each source of the runs' own noise
+    weights: Array  # (those waves and sources, count, k)
     noise: Callable[[Array], Array]
+    deviations: Array  # (k,)
 
     @classmethod
-    def draw(cls, process: "Process", count: int, rng: np.random.Generator) -> "Paths":
-        """`count` draws of each column."""
-        spectrum = Spectrum.draw(process, FREQUENCIES, rng)
-        waves = spectrum(process.model.features(process.x))
-        runs = len(waves)
-        sketch = np.eye(runs) if runs <= FREQUENCIES else rng.standard_normal((runs, FREQUENCIES))
-        sketch *= np.sqrt(process.model.nugget) / np.linalg.norm(sketch, axis=1, keepdims=True)
-        at_runs = np.hstack([waves, sketch])
-        columns = len(process.variances)
-        weights = rng.standard_normal((at_runs.shape[1], count, columns), dtype=np.float32)
-        return cls(process, spectrum, at_runs, weights, white_noise(count, columns, rng))
+    def draw(
+        cls, process: "Process", shape: "ExactProcess", variances: Array, count: int, rng: np.random.Generator
+    ) -> "Paths":
+        """`count` draws of columns with these process variances."""
+        spectrum = Spectrum.draw(shape, FREQUENCIES, rng)
+        runs = len(shape.x)
+        sources = np.eye(runs) if runs <= FREQUENCIES else rng.standard_normal((runs, FREQUENCIES))
+        sources *= np.sqrt(shape.model.nugget) / np.linalg.norm(sources, axis=1, keepdims=True)
+        at_runs = np.hstack([spectrum(shape.solution.features), sources])
+        weights = rng.standard_normal((at_runs.shape[1], count, len(variances)), dtype=np.float32)
+        noise = white_noise(count, len(variances), rng)
+        return cls(process, shape, spectrum, shape.interpolant(-at_runs), weights, noise, np.sqrt(variances))
 
     def __call__(self, x: Array) -> Array:
         """The (count, m, k) draws at points (m, p)."""
         width, count, columns = self.weights.shape
         model = self.process.model
+        weights = self.weights.reshape(width, -1)
         draws = np.empty((count, len(x), columns))
         for rows in blocks(len(x), max(width, count * columns), 2**22):
-            loadings = -self.process.smooth(x[rows], self.at_runs)
-            waves = self.spectrum(model.features(x[rows]))
-            loadings[:, : waves.shape[1]] += waves
-            target = self.process.mean_and_spread(x[rows])[1] - model.nugget
-            loadings *= np.sqrt(np.maximum(target, 0) / ((loadings**2).sum(axis=1) + 1e-300))[:, None]
-            smooth = loadings @ self.weights.reshape(width, -1)
-            draws[:, rows] = smooth.reshape(-1, count, columns).transpose(1, 0, 2)
+            features, amplitude, _ = model.stationary(x[rows])
+            loadings = self.shape.evaluate(self.correction, x[rows])
+            waves = self.spectrum(features)
+            loadings[:, : waves.shape[1]] += amplitude[:, None] * waves
+            white = model.nugget * amplitude**2
+            target = np.maximum(self.process.mean_and_spread(x[rows])[1] - white, 0)
+            loadings *= np.sqrt(target / (np.einsum("mj,mj->m", loadings, loadings) + 1e-300))[:, None]
+            draws[:, rows] = (loadings @ weights).reshape(len(waves), count, columns).transpose(1, 0, 2)
             if model.nugget:
-                draws[:, rows] += np.sqrt(model.nugget) * self.noise(x[rows])
-        draws *= np.sqrt(self.process.variances)
+                draws[:, rows] += np.sqrt(white)[:, None] * self.noise(x[rows])
+        draws *= self.deviations
         return draws

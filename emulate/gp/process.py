@@ -2,21 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
 
-from emulate.arrays import Array, blocks
+from emulate.arrays import Array, blocks, spread_rows
 from emulate.gp.likelihood import Whitened
-from emulate.gp.model import Model
+from emulate.gp.model import Model, jitter
 from emulate.gp.paths import Paths
+from emulate.parallel import single_threaded
 from emulate.state import storable
 
 # Up to this many points, a joint draw factorises their covariance; beyond, it evaluates function draws.
 EXACT_DRAW_POINTS = 2500
+# Function draws take their shape from at most this many runs, and their size from all.
+PATH_RUNS = 1500
 KERNEL_BLOCK_VALUES = 2**16
 
 
@@ -56,12 +59,12 @@ class Process(ABC):
         """The (m, m) predictive covariance, nugget included, of a column of unit process variance."""
 
     @abstractmethod
-    def smooth(self, x: Array, values: Array) -> Array:
-        """The mean at `x` that other (n, j) training values would give."""
-
-    @abstractmethod
     def leave_one_out(self) -> tuple[Array, Array]:
         """The (n, k) mean and variance of each run, given the others."""
+
+    def with_columns(self, y: Array) -> Self:
+        """The same kernel and runs, for other (n, j) outputs."""
+        return replace(self, y=y)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The (m, k) predictive mean and variance."""
@@ -74,20 +77,90 @@ class Process(ABC):
 
     def paths(self, count: int, rng: np.random.Generator) -> Callable[[Array], Array]:
         """Gaussian draws of the columns less their mean, as functions."""
-        return Paths.draw(self, count, rng)
+        return self.scaled_paths(self.variances, count, rng)
 
     def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
         """Gaussian draws (count, m, k) of the columns less their mean."""
+        return self.scaled_draws(self.variances, x, count, rng)
+
+    def scaled_paths(self, variances: Array, count: int, rng: np.random.Generator) -> Paths:
+        """`paths` for independent columns with the given process variances."""
+        rows = spread_rows(len(self.x), PATH_RUNS)
+        return Paths.draw(
+            self, ExactProcess(self.model, self.x[rows], self.y[rows, :0]), variances, count, rng
+        )
+
+    def scaled_draws(self, variances: Array, x: Array, count: int, rng: np.random.Generator) -> Array:
+        """`deviations_at` for independent columns with the given process variances."""
         if len(x) > EXACT_DRAW_POINTS:
-            return self.paths(count, rng)(x)
-        root = covariance_root(self.correlation(x))
-        normals = rng.standard_normal((root.shape[1], count * len(self.variances)))
-        draws = (root @ normals).reshape(len(x), count, len(self.variances))
-        return draws.transpose(1, 0, 2) * np.sqrt(self.variances)
+            return self.scaled_paths(variances, count, rng)(x)
+        draws = covariance_root(self.correlation(x)) @ rng.standard_normal((len(x), count * len(variances)))
+        return draws.reshape(len(x), count, len(variances)).transpose(1, 0, 2) * np.sqrt(variances)
+
+
+class Expansion(NamedTuple):
+    """Functions trend(x) @ coefficients + amplitude(x) · kernel(features(x), centres) @ weights."""
+
+    centres: Array  # (c, f)
+    coefficients: Array  # (q, j)
+    weights: Array  # (c, j)
+
+
+@dataclass(frozen=True, eq=False)
+class ExpandedProcess(Process):
+    """A process whose mean is a sum of kernels at fixed centres."""
+
+    @abstractmethod
+    def expansion(self) -> Expansion:
+        """The predictive mean."""
+
+    @abstractmethod
+    def correction(self, prior: Callable[[Array], Array], rng: np.random.Generator) -> Expansion:
+        """What turns draws from the kernel into draws of the process less its mean and nugget, for σ = 1.
+
+        `prior` maps features (c, f) to the values (c, j) of those draws.
+        """
+
+    @abstractmethod
+    def _explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
+        """Factors of the variance that the centres remove, and of what is unknown about them and the mean."""
+
+    def evaluate(self, expansion: Expansion, x: Array) -> Array:
+        """The (m, j) values of an expansion."""
+        features, values = self.model.features(x), np.empty((len(x), expansion.weights.shape[1]))
+        for rows in self._blocks(x):
+            values[rows] = self.model.kernel(features[rows], expansion.centres) @ expansion.weights
+        return self.model.trend(x) @ expansion.coefficients + self.model.amplitude(x)[:, None] * values
+
+    def mean(self, x: Array) -> Array:
+        return self.evaluate(self.expansion(), x)
+
+    def mean_and_spread(self, x: Array) -> tuple[Array, Array]:
+        centres, coefficients, weights = self.expansion()
+        features, amplitude, terms = self.model.stationary(x)
+        mean, spread = terms @ coefficients, np.empty(len(x))
+        for rows in self._blocks(x):
+            cross = self.model.kernel(features[rows], centres)
+            mean[rows] += cross @ weights
+            explained, unsure = self._explain(cross, terms[rows])
+            spread[rows] = (
+                1 - np.einsum("mn,mn->m", explained, explained) + np.einsum("mn,mn->m", unsure, unsure)
+            )
+        return mean * amplitude[:, None], (np.maximum(spread, 0) + self.model.nugget) * amplitude**2
+
+    def correlation(self, x: Array) -> Array:
+        features, amplitude, terms = self.model.stationary(x)
+        explained, unsure = self._explain(self.model.kernel(features, self.expansion().centres), terms)
+        correlation = self.model.kernel(features, features) - explained @ explained.T + unsure @ unsure.T
+        np.fill_diagonal(correlation, np.maximum(correlation.diagonal(), 0) + self.model.nugget)
+        return correlation * np.outer(amplitude, amplitude)
+
+    def _blocks(self, x: Array) -> list[slice]:
+        return blocks(len(x), min(len(self.x), 256), KERNEL_BLOCK_VALUES)
 
 
 class Solution(NamedTuple):
-    """What the predictive mean needs: trend(x) @ coefficients + kernel(x, runs) @ weights."""
+    """The factorised runs, each divided by the amplitude there."""
 
     features: Array
     whitened: Whitened
@@ -98,66 +171,45 @@ class Solution(NamedTuple):
 
 @storable("exact_process")
 @dataclass(frozen=True, eq=False)
-class ExactProcess(Process):
+class ExactProcess(ExpandedProcess):
     """Conditioned on every run by one factorisation, which is made on first use and never stored."""
 
     @cached_property
     def solution(self) -> Solution:
         """The factorised training runs."""
-        features = self.model.features(self.x)
-        whitened = Whitened.of(self.model.noisy_correlation(features), self.model.trend(self.x))
-        coefficients, residuals = whitened.regress(self.y)
-        return Solution(features, whitened, coefficients, whitened.inverse_root.T @ residuals, residuals)
+        features, amplitude, terms = self.model.stationary(self.x)
+        with single_threaded():
+            whitened = Whitened.of(self.model.noisy_correlation(features), terms)
+            coefficients, residuals = whitened.regress(self.y / amplitude[:, None])
+            return Solution(features, whitened, coefficients, whitened.inverse_root.T @ residuals, residuals)
 
     @cached_property
     def residual_covariance(self) -> Array:
         return self.solution.residuals.T @ self.solution.residuals / (self.dof - 2)
 
-    def mean(self, x: Array) -> Array:
-        return self._combine(x, self.solution.coefficients, self.solution.weights)
+    def expansion(self) -> Expansion:
+        return Expansion(self.solution.features, self.solution.coefficients, self.solution.weights)
 
-    def mean_and_spread(self, x: Array) -> tuple[Array, Array]:
-        features, terms = self.model.features(x), self.model.trend(x)
-        mean, spread = terms @ self.solution.coefficients, np.empty(len(x))
-        for rows in self._blocks(x):
-            cross = self.model.kernel(features[rows], self.solution.features)
-            mean[rows] += cross @ self.solution.weights
-            explained, unsure = self._explain(cross, terms[rows])
-            spread[rows] = 1 - np.einsum("mn,mn->m", explained, explained) + (unsure**2).sum(axis=1)
-        return mean, np.maximum(spread, 0) + self.model.nugget
+    def correction(self, prior: Callable[[Array], Array], rng: np.random.Generator) -> Expansion:
+        values = prior(self.solution.features)
+        noise = np.sqrt(self.model.nugget + jitter(len(self.x))) * rng.standard_normal(values.shape)
+        return self.interpolant(-values - noise)
 
-    def correlation(self, x: Array) -> Array:
-        features = self.model.features(x)
-        cross = self.model.kernel(features, self.solution.features)
-        explained, unsure = self._explain(cross, self.model.trend(x))
-        correlation = self.model.kernel(features, features) - explained @ explained.T + unsure @ unsure.T
-        np.fill_diagonal(correlation, np.maximum(correlation.diagonal(), 0) + self.model.nugget)
-        return correlation
-
-    def smooth(self, x: Array, values: Array) -> Array:
+    def interpolant(self, values: Array) -> Expansion:
+        """The mean that other (n, j) values at the runs, already divided by the amplitude, would give."""
         coefficients, residuals = self.solution.whitened.regress(values)
-        return self._combine(x, coefficients, self.solution.whitened.inverse_root.T @ residuals)
+        return Expansion(
+            self.solution.features, coefficients, self.solution.whitened.inverse_root.T @ residuals
+        )
 
     def leave_one_out(self) -> tuple[Array, Array]:
         precision = np.maximum(self.solution.whitened.precision_diagonal(), 1e-12)[:, None]
-        errors = self.solution.weights / precision
+        errors, amplitude = self.solution.weights / precision, self.model.amplitude(self.x)[:, None]
         squares = np.maximum(self.variances * (self.dof - 2) - errors**2 * precision, 0)
-        return self.y - errors, squares / (max(self.dof - 3, 1) * precision)
-
-    def _blocks(self, x: Array) -> list[slice]:
-        return blocks(len(x), min(len(self.x), 256), KERNEL_BLOCK_VALUES)
-
-    def _combine(self, x: Array, coefficients: Array, weights: Array) -> Array:
-        features, mean = self.model.features(x), self.model.trend(x) @ coefficients
-        for rows in self._blocks(x):
-            mean[rows] += self.model.kernel(features[rows], self.solution.features) @ weights
-        return mean
+        return self.y - amplitude * errors, amplitude**2 * squares / (max(self.dof - 3, 1) * precision)
 
     def _explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
-        """Factors of the variance that the runs remove, and of what the unknown mean adds."""
-        whitened = self.solution.whitened
-        explained = cross @ whitened.inverse_root.T
-        return explained, terms @ whitened.trend_map - explained @ whitened.trend
+        return self.solution.whitened.explain(cross, terms)
 
 
 def covariance_root(covariance: Array) -> Array:

@@ -90,6 +90,10 @@ class Strategy(Settings, ABC):
     def fit(self, training: Training, seed: int = 0, previous: "Posterior | None" = None) -> "Posterior":
         """Learn from runs. `previous` is this strategy's fit to the first of them, to start from."""
 
+    def seconds(self, runs: int, outputs: int) -> float:
+        """Roughly how long a fit takes, if that grows with the outputs; otherwise zero."""
+        return 0.0
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Posterior(ABC):

@@ -1,21 +1,27 @@
 """Splitting runs for cross-validation."""
 
 import numpy as np
+from scipy.sparse import csgraph
+from scipy.spatial import distance
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.gp.scaling import Cube
 from emulate.settings import check_count
 from emulate.strategies.contract import Training
 
+# Families are looked for among at most this many runs, and used only if none holds this share of them.
+MOST_COMPARED_RUNS = 3000
+LARGEST_FAMILY = 0.1
+# Runs this close, as a share of the usual distance from a run to its fifth-nearest, are twins.
+TWIN_DISTANCE = 0.02
+
 
 def folds(training: Training, count: int = 5, seed: int = 0) -> list[Array]:
-    """The held-out rows of at most `count` folds of about equal size.
-
-    Groups stay together. Without groups, so do runs with the same inputs, which would give each other away.
-    """
+    """The held-out rows of at most `count` folds of about equal size, in which groups stay together."""
     check_count("folds", count, 2)
-    labels = training.x if training.groups is None else training.groups
-    _, group, sizes = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
+    labels = families(training) if training.groups is None else training.groups
+    _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise InputError("Cross-validation needs at least two groups of runs, but all the runs are in one.")
     order = np.random.default_rng(seed).permutation(len(sizes))
@@ -24,4 +30,24 @@ def folds(training: Training, count: int = 5, seed: int = 0) -> list[Array]:
     for index in order[np.argsort(-sizes[order], kind="stable")]:
         fold_of_group[index] = filled.argmin()
         filled[fold_of_group[index]] += sizes[index]
-    return [np.flatnonzero(fold_of_group[group.ravel()] == fold) for fold in range(len(filled))]
+    return [np.flatnonzero(fold_of_group[group] == fold) for fold in range(len(filled))]
+
+
+def families(training: Training) -> Array:
+    """Labels shared by runs that would give each other away.
+
+    Those are repeats, runs that nearly coincide, and variations on one run that change only a few of
+    its inputs. On a grid every run is such a variation, and only repeats count.
+    """
+    distinct, repeat = np.unique(training.x, axis=0, return_inverse=True)
+    cube = Cube.around(distinct, training.levels)
+    if not cube.width or not 10 <= len(distinct) <= MOST_COMPARED_RUNS:
+        return repeat.ravel()
+    gaps = distance.squareform(distance.pdist(cube(distinct)))
+    related = gaps < TWIN_DISTANCE * np.median(np.partition(gaps, 5, axis=1)[:, 5])
+    continuous = [column for column in distinct[:, cube.numeric].T if len(np.unique(column)) > 10]
+    if len(continuous) > 2:
+        related |= distance.squareform(distance.pdist(np.transpose(continuous), "hamming")) < 0.5
+    family = csgraph.connected_components(related, directed=False)[1]
+    few_and_small = np.bincount(family).max() <= max(2, LARGEST_FAMILY * len(distinct))
+    return family[repeat.ravel()] if few_and_small else repeat.ravel()

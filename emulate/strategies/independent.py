@@ -11,7 +11,7 @@ from emulate.gp.scaling import varies
 from emulate.gp.settings import GP
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
-from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, least_dof
+from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, fit_seconds, least_dof
 
 MOST_OUTPUTS = 50_000
 
@@ -22,6 +22,9 @@ class Independent(Strategy):
     """Each output gets its own kernel. Errors are taken as unrelated, so totals get too narrow intervals."""
 
     gp: GP = field(default_factory=GP)
+
+    def seconds(self, runs: int, outputs: int) -> float:
+        return outputs * fit_seconds(runs)
 
     def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
         outputs = training.y.shape[1]

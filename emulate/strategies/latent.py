@@ -10,6 +10,7 @@ import numpy as np
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.gp.fitting import fit_process
+from emulate.gp.mcmc import convergence
 from emulate.gp.model import Model
 from emulate.gp.process import Process
 from emulate.gp.settings import GP
@@ -19,6 +20,9 @@ from emulate.strategies.contract import Functions, Moments, Posterior, Training
 
 # Factorisations beyond this total are made again for each prediction rather than kept.
 KEPT_FACTOR_BYTES = 400e6
+POOLING_POWER = 0.35
+POOLED_COLUMNS = 40
+POOLED_WEIGHT = 3.0
 
 
 @storable("latent_posterior")
@@ -57,7 +61,7 @@ class LatentPosterior(Posterior):
         return Moments(mean[self.rows], variance[self.rows])
 
     def summary(self) -> dict[str, Any]:
-        return {"latents": self.basis.shape[0], "kernels": len(self.processes)}
+        return {"latents": self.basis.shape[0], "kernels": len(self.processes)} | convergence(self.processes)
 
     def _each(self) -> Iterator[Process]:
         keep = 8 * len(self.processes) * len(self.rows) ** 2 < KEPT_FACTOR_BYTES or len(self.processes) < 50
@@ -72,9 +76,17 @@ class Columns(NamedTuple):
 
 
 def fit_latents(
-    gp: GP, training: Training, groups: Sequence[Columns], seed: int, previous: Posterior | None
+    gp: GP,
+    training: Training,
+    groups: Sequence[Columns],
+    seed: int,
+    previous: Posterior | None,
+    tether: Model | None = None,
 ) -> tuple[tuple[Process, ...], Array]:
-    """A process for each group of columns, and each run's row in them."""
+    """A process for each group of columns, and each run's row in them.
+
+    Each search starts from its counterpart in `previous`, or else from `tether`, near which it then stays.
+    """
     gp.check()
     kept, rows = distinct_runs(training.x, np.hstack([training.x[:, :0], *(group.y for group in groups)]))
     x = training.x[kept]
@@ -84,16 +96,27 @@ def fit_latents(
             "Use nugget='estimate', or add the input that sets them apart."
         )
     starts: list[Model | None] = [process.model for process in getattr(previous, "processes", ())]
-    starts = (starts + [None] * len(groups))[: len(groups)]
+    starts = (starts + [tether] * len(groups))[: len(groups)]
     tasks = [(group.y[kept], group.weights, start) for group, start in zip(groups, starts, strict=True)]
-    fit = partial(_fit_one, gp, x, training.levels, seed)
+    fit = partial(_fit_one, gp, x, training.levels, seed, tether is not None)
     processes = map_tasks(fit, tasks, description="Fitting", seconds=len(tasks) * fit_seconds(len(x)))
-    return tuple(replace(process, x=x) for process in processes), rows
+    return tuple(processes), rows
+
+
+def pooled(coefficients: Array, variances: Array) -> Columns:
+    """Principal components under one kernel.
+
+    Counted equally, the many small and noisy ones would choose the kernel. And since components are
+    not independent evidence, together they count only as a few.
+    """
+    weights = (variances / variances[0]) ** POOLING_POWER
+    weights[POOLED_COLUMNS:] = 0
+    return Columns(coefficients, weights * min(1, POOLED_WEIGHT / weights.sum()))
 
 
 def fit_seconds(runs: int) -> float:
     """Roughly how long one process takes to fit."""
-    return 0.01 + 0.04 * (min(runs, 1500) / 150) ** 2.3
+    return 0.01 + 0.04 * (min(runs, 800) / 150) ** 2.3
 
 
 def distinct_runs(x: Array, y: Array) -> tuple[Array, Array]:
@@ -113,10 +136,15 @@ def least_dof(processes: Sequence[Process]) -> float:
 
 
 def _fit_one(
-    gp: GP, x: Array, levels: tuple[int, ...], seed: int, task: tuple[Array, Array | None, Model | None]
+    gp: GP,
+    x: Array,
+    levels: tuple[int, ...],
+    seed: int,
+    tethered: bool,
+    task: tuple[Array, Array | None, Model | None],
 ) -> Process:
     y, weights, start = task
-    return fit_process(gp, x, y, levels, weights, seed, start)
+    return fit_process(gp, x, y, levels, weights, seed, start, tethered)
 
 
 def _side_by_side(parts: Sequence[tuple[Array, Array]], points: int) -> Moments:

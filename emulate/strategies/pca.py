@@ -41,7 +41,8 @@ class PCA(Strategy):
         count = self._count(reduction.variances)
         groups = [Columns(reduction.coefficients[:, [column]]) for column in range(count)]
         processes, rows = fit_latents(self.gp, training, groups, seed, previous)
-        discarded = np.sqrt(reduction.variances[count:, None]) * reduction.basis[count:]
+        discarded = reduction.basis[count:]
+        discarded *= np.sqrt(reduction.variances[count:, None])
         return LatentPosterior(
             offset=reduction.offset,
             basis=reduction.basis[:count],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
@@ -10,10 +11,12 @@ from emulate.arrays import Array, blocks
 from emulate.gp.fitting import plain_model
 from emulate.gp.scaling import varies
 from emulate.gp.settings import GP
+from emulate.parallel import single_threaded
+from emulate.progress import progress
 from emulate.strategies.contract import Training
 
-BLOCK_VALUES = 2**23
-# Components with less than this share of the first one's variance are round-off in the Gram matrix.
+BLOCK_VALUES = 2**24
+# Components with less than this share of the first one's variance are round-off in a Gram matrix.
 LEAST_VARIANCE = 1e-14
 # A basis is cut off at this size, and what is cut off stays in the remainder.
 BASIS_BYTES = 400e6
@@ -25,7 +28,7 @@ class Reduction:
     """y = offset + coefficients @ basis, up to round-off, or else up to noise with the factor `remainder`.
 
     The columns are the principal components of the residuals from the mean function, largest first.
-    Distances between coefficients are those between outputs, once weighted and with variables balanced.
+    The rows of `basis * scale` are orthonormal, and under `scale` each variable has a variance of one.
     """
 
     offset: Array  # (d,)
@@ -33,46 +36,64 @@ class Reduction:
     basis: Array  # (r, d)
     remainder: Array  # (rows, d)
     variances: Array  # (r,) of the residuals, in each component
+    scale: Array  # (d,)
+
+    def project(self, rows: Array) -> Array:
+        """The (j, r) coefficients of directions (j, d) among the outputs."""
+        total = np.zeros((rows.shape[0], len(self.basis)))
+        for columns in blocks(len(self.scale), len(total) + len(self.basis), BLOCK_VALUES // 4):
+            total += rows[:, columns] @ (self.basis[:, columns] * self.scale[columns] ** 2).T
+        return total
+
+    def spend_basis(self, mixing: Array) -> Array:
+        """`mixing @ basis` for a square matrix, written over the basis, since that may fill the memory."""
+        for columns in blocks(len(self.scale), len(self.basis), BLOCK_VALUES // 4):
+            self.basis[:, columns] = mixing @ self.basis[:, columns]
+        return self.basis
 
 
 def reduce(training: Training, gp: GP | None = None) -> Reduction:
-    """Read the outputs twice, a block of columns at a time, so that they need never be in memory whole."""
-    gp = gp or GP()
+    """The principal components of the runs' residuals from the mean function of `gp`."""
     runs, outputs = training.y.shape
-    terms = plain_model(gp, training.x, training.levels).trend(training.x)
-    span = linalg.orth(terms) if terms.size else terms
-    # A mean that cannot represent a constant must not be given one through the offset.
-    centred = np.allclose(span @ span.sum(axis=0), 1)
-    if outputs <= runs:
-        offset, y = _centre(np.asarray(training.y, dtype=float), centred)
-        scale = np.sqrt(_balance(training, (y**2).sum(axis=0)))
-        _, values, rows = np.linalg.svd(_without(span, y * scale) + 0.0, full_matrices=False)
-        coefficients = (y * scale) @ rows.T
-        sizes = (coefficients**2).sum(axis=0)
-        kept = sizes > LEAST_VARIANCE**2 * sizes.max(initial=0)
-        basis = rows[kept] * np.divide(1, scale, out=np.zeros(outputs), where=scale > 0)
-        return Reduction(
-            offset, coefficients[:, kept], basis, np.zeros((0, outputs)), values[kept] ** 2 / runs
-        )
-    return _reduce_wide(training, span, centred)
+    terms = plain_model(gp or GP(), training.x, training.levels).trend(training.x)
+    variables = np.zeros(outputs, dtype=int) if training.variables is None else training.variables
+    weights = np.ones(outputs) if training.weights is None else training.weights
+    # An output of no weight must still be predicted, so it keeps a trace of one.
+    weights = np.maximum(weights, 1e-6 * weights.max())
+    with single_threaded():
+        span = linalg.orth(terms) if terms.size else terms
+        method = _reduce_tall if outputs <= runs else _reduce_wide
+        return method(training, span, variables, weights)
 
 
-def _reduce_wide(training: Training, span: Array, centred: bool) -> Reduction:
+def _reduce_tall(training: Training, span: Array, variables: Array, weights: Array) -> Reduction:
+    offset, y = _centre(np.asarray(training.y, dtype=float), span)
+    squares = (y**2).sum(axis=0)
+    scale = _balance(weights * (squares > 0), np.bincount(variables, squares * weights)[variables] / len(y))
+    y *= scale
+    _, singular, rows = np.linalg.svd(_without(span, y), full_matrices=False)
+    coefficients = y @ rows.T
+    sizes = (coefficients**2).sum(axis=0)
+    kept = sizes > LEAST_VARIANCE * sizes.max()
+    basis = rows[kept] * np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+    return Reduction(offset, coefficients[:, kept], basis, basis[:0], singular[kept] ** 2 / len(y), scale)
+
+
+def _reduce_wide(training: Training, span: Array, variables: Array, weights: Array) -> Reduction:
+    """Reads the outputs twice, a block of columns at a time, so that they need never be in memory whole."""
     runs, outputs = training.y.shape
-    variables = _variables(training)
-    weights = _weights(training)
-    offset = np.empty(outputs)
-    gram, own, current = np.zeros((runs, runs)), np.zeros((runs, runs)), variables[0]
-    for columns, block in _column_blocks(training):
-        offset[columns], y = _centre(block, centred)
+    offset, totals = np.empty(outputs), np.zeros(variables[-1] + 1)
+    gram, own = np.zeros((2, runs, runs))
+    for columns, block in _column_blocks(training, "Reading the outputs"):
+        offset[columns], y = _centre(block, span)
         y *= np.sqrt(weights[columns])
-        edges = np.flatnonzero(np.diff(variables[columns], prepend=-1, append=-1))
-        for first, last in zip(edges[:-1], edges[1:], strict=True):
-            if variables[columns][first] != current:
-                gram += own / (own.trace() or 1)
-                own, current = np.zeros((runs, runs)), variables[columns][first]
+        for first, last in pairwise(np.flatnonzero(np.diff(variables[columns], prepend=-1, append=-1))):
             own += y[:, first:last] @ y[:, first:last].T
-    gram = runs * (gram + own / (own.trace() or 1))
+            variable, following = variables[columns.start + first], columns.start + last
+            if following == outputs or variables[following] != variable:
+                totals[variable] = own.trace() / runs
+                gram += own / (totals[variable] or 1)
+                own[:] = 0
 
     values, vectors = np.linalg.eigh(gram)
     order = np.flatnonzero(values > LEAST_VARIANCE * values[-1])[::-1]
@@ -84,29 +105,34 @@ def _reduce_wide(training: Training, span: Array, centred: bool) -> Reduction:
     projection = rotation @ (vectors[:, :kept] / np.sqrt(values[:kept])).T
 
     basis = np.empty((len(projection), outputs), dtype=np.float32 if large else float)
-    # Random sums of the dropped components have the right covariance on average.
+    # Random sums of the dropped components have the right covariance on average, and are given the
+    # right variance in every cell.
     sketch = np.random.default_rng(0).standard_normal((REMAINDER_ROWS * bool(dropped.size), dropped.shape[1]))
-    remainder = np.empty((len(sketch), outputs))
-    for columns, block in _column_blocks(training):
-        y = _centre(block, centred)[1]
+    remainder = np.empty((len(sketch), outputs), dtype=basis.dtype)
+    for columns, block in _column_blocks(training, "Finding the basis"):
+        y = _centre(block, span)[1]
         basis[:, columns] = projection @ y
         if dropped.size:
             left = dropped.T @ y
-            rows = sketch @ left
-            remainder[:, columns] = rows * np.sqrt(
-                (left**2).sum(axis=0) / (runs * (rows**2).sum(axis=0) + 1e-300)
-            )
-    return Reduction(offset, coefficients @ rotation.T, basis, remainder, singular**2 / runs)
+            rows, variance = sketch @ left, np.einsum("jd,jd->d", left, left) / runs
+            remainder[:, columns] = rows * np.sqrt(variance / ((rows**2).sum(axis=0) + 1e-300))
+    scale = _balance(weights, totals[variables])
+    return Reduction(offset, coefficients @ rotation.T, basis, remainder, singular**2 / runs, scale)
 
 
-def _column_blocks(training: Training) -> Iterator[tuple[slice, Array]]:
+def _column_blocks(training: Training, description: str) -> Iterator[tuple[slice, Array]]:
     runs, outputs = training.y.shape
-    for columns in blocks(outputs, runs, BLOCK_VALUES):
-        yield columns, np.asarray(training.y[:, columns], dtype=float)
+    parts = blocks(outputs, runs, BLOCK_VALUES)
+    with progress(description, len(parts)) as advance:
+        for columns in parts:
+            yield columns, np.asarray(training.y[:, columns], dtype=float)
+            advance()
 
 
-def _centre(y: Array, centred: bool) -> tuple[Array, Array]:
+def _centre(y: Array, span: Array) -> tuple[Array, Array]:
     """The offset, and what is left, which for a constant output is exactly zero."""
+    # A mean that cannot represent a constant must not be given one through the offset.
+    centred = np.allclose(span @ span.sum(axis=0), 1)
     moving = varies(y)
     offset = np.where(moving, y.mean(axis=0) * centred, y[0])
     left = y - offset
@@ -118,19 +144,5 @@ def _without(span: Array, y: Array) -> Array:
     return y - span @ (span.T @ y)
 
 
-def _variables(training: Training) -> Array:
-    return np.zeros(training.y.shape[1], dtype=int) if training.variables is None else training.variables
-
-
-def _weights(training: Training) -> Array:
-    """An output of no weight must still be predicted, so it keeps a trace of one."""
-    if training.weights is None:
-        return np.ones(training.y.shape[1])
-    return np.maximum(training.weights, 1e-6 * training.weights.max())
-
-
-def _balance(training: Training, squares: Array) -> Array:
-    """Weights under which every variable has a total variance of one."""
-    variables, weights = _variables(training), _weights(training)
-    totals = np.bincount(variables, squares * weights)[variables] / len(training.x)
-    return np.divide(weights, totals, out=np.zeros(len(squares)), where=squares > 0)
+def _balance(weights: Array, totals: Array) -> Array:
+    return np.sqrt(np.divide(weights, totals, out=np.zeros(len(weights)), where=totals > 0))

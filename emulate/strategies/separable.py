@@ -1,13 +1,13 @@
 """One kernel for all outputs, and any covariance between them (Conti and O'Hagan)."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from emulate.gp.settings import GP
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
-from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, least_dof
+from emulate.strategies.latent import LatentPosterior, fit_latents, least_dof, pooled
 from emulate.strategies.reduction import reduce
 
 
@@ -20,14 +20,16 @@ class Separable(Strategy):
 
     def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
         reduction = reduce(training, self.gp)
-        variances, basis = reduction.variances, reduction.basis
-        weights = np.sqrt(variances / (variances.max(initial=0) or 1))
-        groups = [Columns(reduction.coefficients, weights)] if len(basis) else []
+        basis = reduction.basis
+        groups = [pooled(reduction.coefficients, reduction.variances)] if len(basis) else []
         processes, rows = fit_latents(self.gp, training, groups, seed, previous)
         if processes:
             # Along the axes of the covariance between outputs, the latents are uncorrelated.
             axes = np.linalg.eigh(processes[0].residual_covariance)[1][:, ::-1]
-            processes, basis = (replace(processes[0], y=processes[0].y @ axes),), axes.T @ basis
+            processes, basis = (
+                (processes[0].with_columns(processes[0].y @ axes),),
+                reduction.spend_basis(axes.T),
+            )
         return LatentPosterior(
             offset=reduction.offset,
             basis=basis,
