@@ -136,28 +136,24 @@ class Isolated:
             path = [str(Path(folder).absolute()) for folder in sys.path]
             self._call = partial(_call_in_sandbox, self._owner, _pickled(function), path, timeout)
 
-    def each(self, items: list[Any], keep: Callable[[int, Any], None], description: str | None) -> None:
+    def each(self, items: list[Any], keep: Callable[[int, Any], None]) -> None:
         """Call `keep(index, result or Failure)` here as soon as each item finishes, one call at a time."""
         keeping = threading.Lock()
-        with progress(description, len(items)) as advance:
 
-            def finish(index: int, outcome: Any) -> None:
-                with keeping:
-                    if self._owner not in _finished_owners:  # Otherwise we stopped this call ourselves.
-                        keep(index, outcome)
-                        advance()
+        def work(index: int) -> None:
+            outcome = self._call(items[index])
+            with keeping:
+                if self._owner not in _finished_owners:  # Otherwise we stopped this call ourselves.
+                    keep(index, outcome)
 
-            def work(index: int) -> None:
-                finish(index, self._call(items[index]))
-
-            if self._client is not None:
-                _stream(self._client, [partial(self._call, item) for item in items], finish, Failure)
-            elif self._in_process:
-                for index in range(len(items)):
-                    work(index)
-            else:
-                for future in as_completed([self._threads.submit(work, i) for i in range(len(items))]):
-                    future.result()
+        if self._client is not None:
+            _stream(self._client, [partial(self._call, item) for item in items], keep, Failure)
+        elif self._in_process:
+            for index in range(len(items)):
+                work(index)
+        else:
+            for future in as_completed([self._threads.submit(work, index) for index in range(len(items))]):
+                future.result()
 
     def __enter__(self) -> Self:
         return self

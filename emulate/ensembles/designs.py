@@ -55,8 +55,10 @@ def design(
     else:
         _check_size(n, MAX_VALUES // len(space))
         unit = (latin_hypercube if method == "lhs" else sobol_points)(n, len(space), rng)
+    if len(unit) < n:
+        raise InputError(f"The space has room for only {len(unit)} more distinct runs. Widen it, or lower n.")
     runs = space.from_unit(unit).rename_axis(RUN)
-    return runs if earlier is None else _appended(earlier, runs)
+    return runs if earlier is None else appended(earlier, runs)
 
 
 def sobol_points(count: int, width: int, rng: np.random.Generator) -> Array:
@@ -77,7 +79,10 @@ def latin_hypercube(count: int, width: int, rng: np.random.Generator) -> Array:
 
 
 def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) -> Array:
-    """Points of the unit cube, each as far as it can be from `taken` and from those before it."""
+    """Points of the unit cube, each as far as it can be from `taken` and from those before it.
+
+    There are fewer than `count` if a space of categories and whole numbers runs out.
+    """
     from scipy.spatial import KDTree
 
     unit = space.snap(sobol_points(4096 + 4 * count, len(space), rng))
@@ -91,7 +96,7 @@ def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) 
     for _ in range(count):
         best = int(room.argmax())
         if room[best] < 1e-13:
-            raise InputError(f"The space has room for only {len(chosen)} more distinct runs. Widen it.")
+            break
         chosen.append(best)
         np.minimum(room, squares - 2 * (places @ places[best]) + squares[best], out=room)
     return unit[chosen]
@@ -111,9 +116,7 @@ def _least_certain(
     covariance = _pooled_covariance(emulator, np.vstack([planned, x]), rng)
     variance = covariance.diagonal().copy()
     floor = 1e-12 * variance.max() + np.finfo(float).tiny
-    factor = np.zeros((len(planned) + count, len(variance)))
-    if count > len(x):
-        raise InputError(f"The space has room for only {len(x)} distinct runs. Widen it.")
+    factor = np.zeros((len(planned) + min(count, len(x)), len(variance)))
     chosen = []
     for step in range(len(factor)):
         best = step if step < len(planned) else int(variance.argmax())
@@ -155,12 +158,15 @@ def _earlier_runs(extend: pd.DataFrame | Ensemble, space: Space) -> pd.DataFrame
     if set(runs.columns) != set(space.names):
         raise InputError(
             f"The design to extend has the inputs {list(runs.columns)}, but the space has "
-            f"{list(space.names)}. Give both the same; an input that does not vary is one number in the space."
+            f"{list(space.names)}. Give both the same. A fixed input is one number in the space."
         )
     return runs
 
 
-def _appended(earlier: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+def appended(earlier: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """The earlier runs followed by new ones, whose ids carry on from theirs."""
+    if earlier.empty:
+        return runs.rename_axis(RUN)
     numbers = pd.to_numeric(pd.Series(earlier.index), errors="coerce").dropna()
     ids = runs.index + int(numbers.max() + 1 if len(numbers) else len(earlier))
     runs = runs.set_axis(ids if earlier.index.dtype.kind in "iuf" else ids.astype(str))

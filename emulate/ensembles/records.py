@@ -49,7 +49,7 @@ def as_record(result: Any) -> Record:
     from emulate.ensembles.writing import write_dataset
 
     # A packed encoding, inherited from an input file, would round the values.
-    dataset = _as_dataset(result).drop_encoding()
+    dataset = as_dataset(result).drop_encoding().copy()
     for labelled in (dataset, *dataset.variables.values()):
         labelled.attrs = {str(key): _as_attribute(value) for key, value in labelled.attrs.items()}
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +57,8 @@ def as_record(result: Any) -> Record:
         return Record(".nc", path.read_bytes())
 
 
-def _as_dataset(result: Any) -> "xr.Dataset":
+def as_dataset(result: Any) -> "xr.Dataset":
+    """One run's result with labels. Axes without names become `name_dim_0` and so on."""
     import pandas as pd
     import xarray as xr
 

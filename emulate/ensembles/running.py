@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from numbers import Real
@@ -13,19 +13,20 @@ import pandas as pd
 
 from emulate.ensembles.ensemble import RUN, Ensemble
 from emulate.ensembles.program import Program
-from emulate.ensembles.records import simulate
-from emulate.ensembles.store import Store, store_at
+from emulate.ensembles.records import Record, simulate
+from emulate.ensembles.store import Store
 from emulate.ensembles.tables import read_table
 from emulate.errors import InputError
 from emulate.labels.inputs import as_table
 from emulate.labels.wording import warn
 from emulate.parallel import Isolated
+from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_count
 
 Simulator = Callable[..., Any]
-# Makes the planned runs with these ids, and saves each in the store as it ends.
-Runner = Callable[[Store, Collection[Hashable], str | None], None]
+# Makes the planned runs with these ids. As each ends, it is saved in the store and the function is called.
+Runner = Callable[[Store, pd.Index, Callable[[], None]], None]
 
 
 def run(
@@ -52,11 +53,14 @@ def run(
     if isinstance(design, str | PathLike):
         design = read_table(design, keep=input_names(simulator))
     design = checked_design(design)
-    with runner_for(simulator, design, timeout, workers) as make_runs, store_at(store) as kept:
-        kept.plan(design, name_of(simulator))
+    with runner_for(simulator, design, timeout, workers) as make_runs:
+        kept = Store(store)
+        kept.attribute(name_of(simulator))
+        kept.plan(design)
         done = {key for key, one in kept.outcomes.items() if not (retry and isinstance(one, Failure))}
-        make_runs(kept, [key for key in design.index.tolist() if key not in done], "Running")
-        runs = kept.ensemble(design)
+        with progress("Running", len(design) - len(done)) as advance:
+            make_runs(kept, design.index[~design.index.isin(done)], advance)
+    runs = kept.ensemble(design)
     if runs.problems:
         warn(f"Some runs have problems:\n{runs.problems.summary()}")
     return runs
@@ -77,9 +81,14 @@ def runner_for(
 
     with Isolated(partial(simulate, simulator), workers, timeout) as isolated:
 
-        def make_runs(store: Store, ids: Collection[Hashable], description: str | None) -> None:
-            runs = list(store.design.loc[list(ids)].to_dict("index").items())
-            isolated.each(runs, lambda index, result: store.save(runs[index][0], result), description)
+        def make_runs(store: Store, ids: pd.Index, advance: Callable[[], None]) -> None:
+            runs = list(store.design.loc[ids].to_dict("index").items())
+
+            def keep(index: int, result: Record | Failure) -> None:
+                store.save(runs[index][0], result)
+                advance()
+
+            isolated.each(runs, keep)
 
         yield make_runs
 

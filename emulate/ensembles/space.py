@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from emulate.errors import InputError
 
 # Keeps the corners of the cube finite under an unbounded distribution.
 TAIL = 1e-9
+# A search is drawn to the edges, so under an unbounded distribution it stays within these.
+SEARCHED_QUANTILES = (0.001, 0.999)
 FORMS = "a tuple (low, high), a SciPy distribution such as scipy.stats.norm(0, 1), or a list of categories"
 
 
@@ -32,6 +35,9 @@ class Range:
             return np.full(len(values), 0.5)
         return (_numbers(values) - self.low) / (self.high - self.low)
 
+    def snap(self, unit: Array) -> Array:
+        return np.clip(unit, 0, 1) if self.low < self.high else np.full(len(unit), 0.5)
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -41,8 +47,7 @@ class Distribution:
     levels = 0
 
     def from_unit(self, unit: Array) -> Any:
-        quantile = self.scipy.ppf if hasattr(self.scipy, "ppf") else self.scipy.icdf
-        values = quantile(np.clip(unit, TAIL, 1 - TAIL))
+        values = self._quantile(np.clip(unit, TAIL, 1 - TAIL))
         # Simulators count and index with the values of a discrete distribution.
         whole = self._discrete and np.array_equal(values, np.round(values))
         return values.astype(int) if whole else values
@@ -51,10 +56,16 @@ class Distribution:
         numbers = _numbers(values)
         return self.scipy.cdf(numbers) - (self.scipy.pmf(numbers) / 2 if self._discrete else 0)
 
-    @property
+    def snap(self, unit: Array) -> Array:
+        inside = np.clip(unit, *np.where(np.isfinite(self.scipy.support()), (0, 1), SEARCHED_QUANTILES))
+        return self.to_unit(pd.Series(self.from_unit(inside))) if self._discrete else inside
+
+    def _quantile(self, unit: Array | float) -> Array:
+        return self.scipy.ppf(unit) if hasattr(self.scipy, "ppf") else self.scipy.icdf(unit)
+
+    @cached_property
     def _discrete(self) -> bool:
-        median = self.scipy.median()
-        return hasattr(self.scipy, "pmf") and bool(self.scipy.pmf(median) > 0)
+        return hasattr(self.scipy, "pmf") and bool(self.scipy.pmf(self._quantile(0.5)) > 0)
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,9 @@ class Categories:
                 f"among its categories {list(self.choices)}. Add it to the space."
             )
         return (codes + 0.5) / self.levels
+
+    def snap(self, unit: Array) -> Array:
+        return (self.codes(unit) + 0.5) / self.levels
 
 
 class Space:
@@ -134,9 +148,17 @@ class Space:
             raise InputError(f"The runs lack the inputs {missing} of the space. They have {list(x)}.")
         return np.column_stack([entry.to_unit(x[name]) for name, entry in self.inputs.items()])
 
+    def contains(self, x: pd.DataFrame) -> Array:
+        """Which rows hold only values that the space can give."""
+        nearest = self.from_unit(self.to_unit(x))
+        numeric = [name for name, entry in self.inputs.items() if not entry.levels]
+        given, found = (table[numeric].to_numpy(float) for table in (x, nearest))
+        return (np.abs(found - given) <= 1e-9 * np.abs(given).max(axis=0, initial=0)).all(axis=1)
+
     def snap(self, unit: Array) -> Array:
-        """The same inputs, moved so that points which give equal inputs are equal."""
-        return self.to_unit(self.from_unit(unit))
+        """The nearest points that a search may choose. Those that give equal inputs become equal."""
+        columns = zip(self.inputs.values(), unit.T, strict=True)
+        return np.column_stack([entry.snap(column) for entry, column in columns])
 
     def coordinates(self, unit: Array) -> Array:
         """Points for measuring distance, in which any two categories are 1 apart."""

@@ -9,12 +9,13 @@ Every file is written beside its place and renamed, so a kill leaves it whole or
 
 import json
 import math
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+import tempfile
+import weakref
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -36,6 +37,7 @@ MANIFEST = "store.json"
 FORMAT = "emulate store"
 VERSION = 1
 FAILED = ".failed"
+SUFFIXES = (".nc", ".json", FAILED)
 # Outputs beyond this size stay on disk, and are read when needed.
 LOADED_BYTES = 2**28
 # A design that passed through a spreadsheet keeps 15 digits.
@@ -43,33 +45,42 @@ SAME_VALUE = 1e-12
 
 
 class Store:
-    """The design, and the `outcomes` by id of those of its runs that have ended."""
+    """The design, and the `outcomes` by id of those of its runs that have ended.
 
-    def __init__(self, path: str | PathLike[str], lazy: bool = True) -> None:
+    Without a path, the folder is a temporary one, and every result is held in memory.
+    """
+
+    def __init__(self, path: str | PathLike[str] | None) -> None:
+        self._memory_left = math.inf if path is None else LOADED_BYTES
+        if path is None:
+            path = tempfile.mkdtemp(prefix="emulate-")
+            weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
         self.path = Path(path).expanduser().absolute()
         self.design = pd.DataFrame()
         self.outcomes: dict[Hashable, Outcome] = {}
         self._simulator: str | None = None
-        self._memory_left = LOADED_BYTES if lazy else math.inf
         if is_store(self.path):
             self._read_manifest()
             self._read_runs()
         elif self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*")):
             raise InputError(f"{path} exists and is not a store of runs. Name a new or empty folder.")
 
-    def plan(self, design: pd.DataFrame, simulator: str | None = None) -> None:
+    def attribute(self, simulator: str) -> None:
+        """Name the simulator of the runs to be planned, and warn if another made those already here."""
+        if self._simulator not in (None, simulator) and self.outcomes:
+            warn(
+                f"The runs in {self.path} were made by {self._simulator}, and are now taken for those of "
+                f"{simulator}. If that is another model, name a new store."
+            )
+        self._simulator = simulator
+
+    def plan(self, design: pd.DataFrame) -> None:
         """Record the runs that are to be made. They must include those planned before, unchanged."""
         if difference := design_difference(self.design, design):
             raise InputError(
                 f"The store {self.path} was made for another design: {difference}. Give that design, with "
                 "more rows if you wish, or name a new store."
             )
-        if simulator and self._simulator not in (None, simulator):
-            warn(
-                f"The runs in {self.path} were made by {self._simulator}, and are now taken for those of "
-                f"{simulator}. If that is another model, name a new store."
-            )
-        self._simulator = self._simulator or simulator
         # Files are named by row, so earlier rows keep their places.
         self.design = design.loc[[*self.design.index, *design.index[~design.index.isin(self.design.index)]]]
         manifest = {
@@ -89,9 +100,9 @@ class Store:
         stem = self.path / "runs" / str(self.design.index.get_loc(run))
         if isinstance(result, Failure):
             result = Record(FAILED, json.dumps(asdict(result), indent=1).encode())
-        else:
-            stem.with_suffix(FAILED).unlink(missing_ok=True)
         _write(stem.with_suffix(result.suffix), result.content)
+        for suffix in set(SUFFIXES) - {result.suffix}:
+            stem.with_suffix(suffix).unlink(missing_ok=True)
         self.outcomes[run] = self._read(stem.with_suffix(result.suffix))
 
     def ensemble(self, design: pd.DataFrame | None = None) -> Ensemble:
@@ -117,7 +128,7 @@ class Store:
     def _read_runs(self) -> None:
         files = {file.name: file for file in self.path.glob("runs/*")}
         for row, run in enumerate(self.design.index.tolist()):
-            names = (f"{row}{suffix}" for suffix in (".nc", ".json", FAILED))
+            names = (f"{row}{suffix}" for suffix in SUFFIXES)
             if file := next((files[name] for name in names if name in files), None):
                 self.outcomes[run] = self._read(file)
 
@@ -132,16 +143,6 @@ class Store:
                 return dataset.load() if self._memory_left >= 0 else dataset
         except (*READ_ERRORS, TypeError) as error:
             return Failure(f"its file {file} is damaged: {error}")
-
-
-@contextmanager
-def store_at(path: str | PathLike[str] | None) -> Iterator[Store]:
-    """The store at `path`, or a temporary one whose results are all held in memory."""
-    if path is not None:
-        yield Store(path)
-        return
-    with TemporaryDirectory(prefix="emulate-") as folder:
-        yield Store(folder, lazy=False)
 
 
 def is_store(path: str | PathLike[str]) -> bool:
@@ -179,7 +180,9 @@ def _gather(design: pd.DataFrame, outcomes: Mapping[Hashable, Outcome], load: bo
     names = list(map(str, stacked.outputs.data_vars))
     runs = screen(inputs, stacked, problems, named=names, keep_copies=True)
     outputs = runs.outputs.compute(scheduler="synchronous") if load else runs.outputs
-    return Ensemble(runs.inputs, outputs, Problems(one for one in runs.problems if one.kind != "copy"))
+    return Ensemble(
+        runs.inputs, outputs, Problems(one for one in runs.problems if one.left_out or one.run is None)
+    )
 
 
 def _write(path: Path, content: bytes) -> None:

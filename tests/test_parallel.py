@@ -1,0 +1,149 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import emulate as em
+from emulate import parallel
+from emulate.parallel import map_tasks, map_threads
+
+
+@pytest.fixture
+def solve():
+    """Defined here, it travels by value, and workers need not import this module."""
+
+    def solve(seed):
+        matrix = np.random.default_rng(seed).random((60, 60))
+        return np.linalg.solve(matrix, matrix[0]).tobytes(), os.getpid()
+
+    return solve
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_a_batch_job_limits_the_workers(monkeypatch):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 64)
+    for name in parallel.BATCH_JOB_CORES:
+        monkeypatch.delenv(name, raising=False)
+    with dask.config.set(num_workers=None):
+        assert parallel.worker_count() == 64
+        monkeypatch.setenv("SLURM_CPUS_ON_NODE", "16")
+        monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")
+        assert parallel.worker_count() == 4
+
+
+def test_threads_give_the_same_results_with_one_blas_thread(solve):
+    expected = map_threads(solve, range(6))
+    with dask.config.set(num_workers=3), threadpool_limits(2):
+        before = blas_threads()
+        assert map_threads(solve, range(6)) == expected
+        assert map_threads(lambda _: blas_threads(), range(2)) == [{1}, {1}]
+        assert blas_threads() == before
+
+
+def test_small_work_starts_no_process(solve):
+    with dask.config.set(num_workers=2):
+        assert {pid for _, pid in map_tasks(solve, range(3))} == {os.getpid()}
+
+
+SCRIPT = """
+import os, dask, numpy as np
+from emulate.parallel import map_tasks
+
+def solve(seed):
+    inner = map_tasks(lambda _: os.getpid(), range(2), seconds=100)
+    return np.linalg.inv(np.random.default_rng(seed).random((60, 60))).tobytes(), {os.getpid(), *inner}
+
+with dask.config.set(num_workers=1):
+    alone = map_tasks(solve, range(5), seconds=100)
+with dask.config.set(num_workers=2):
+    spread = map_tasks(solve, range(5), seconds=100)
+    try:
+        map_tasks(lambda n: 1 / n, [1, 0], seconds=100)
+    except ZeroDivisionError:
+        print("raised")
+print([a[0] for a in alone] == [s[0] for s in spread])
+print(all(len(pids) == 1 and os.getpid() not in pids for _, pids in spread))
+"""
+
+
+def test_processes_give_the_same_results_in_a_script_without_a_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, timeout=120)
+    assert printed.split() == ["raised", "True", "True"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "silence_logs": 50}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        LocalCluster(
+            2, threads_per_worker=1, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def test_an_active_client_gets_the_tasks(client, solve):
+    results = map_tasks(solve, range(6), seconds=100)
+    assert [value for value, _ in results] == [value for value, _ in map_threads(solve, range(6))]
+    assert {pid for _, pid in results} <= set(client.run(os.getpid).values())
+    with pytest.raises(ZeroDivisionError):
+        map_tasks(lambda n: 1 / n, [1, 0], seconds=100)
+
+
+def test_a_batch_of_an_optimisation_runs_on_the_cluster(client):
+    def simulator(x):
+        return {"y": x * x, "worker": os.getppid()}
+
+    found = em.optimize(
+        simulator, {"x": (-1, 1)}, minimize="y", constraints={"worker": (0, None)}, budget=9, batch=2
+    )
+    assert set(found.history.worker) <= set(client.run(os.getpid).values())
+    assert found.best_value < 1e-2
+
+
+def test_crashes_time_outs_and_lost_workers_cost_only_their_own_runs(client, tmp_path):
+    calls = tmp_path / "calls"
+
+    def simulator(a):
+        with calls.open("a") as log:
+            print(a, file=log)
+        if a == 1:
+            os._exit(3)
+        if a == 2:
+            time.sleep(100)
+        if a == 5:
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(100)
+        return -a
+
+    with pytest.warns(em.DataWarning):
+        runs = em.run(simulator, pd.DataFrame({"a": range(8)}), store=tmp_path / "store", timeout=1)
+    details = {problem.run: problem.detail for problem in runs.problems}
+    assert details == {
+        1: "crashed: exit status 3",
+        2: "timed out after 1 s",
+        5: "lost: 2 workers died while running it",
+    }
+    assert runs.outputs.output.values.tolist() == [0, -3, -4, -6, -7]
+    assert Counter(calls.read_text().split())["5"] == 2
