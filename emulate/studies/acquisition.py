@@ -1,0 +1,191 @@
+"""Where to run next: expected improvement times the probability of feasibility, in logs.
+
+Points lie in the unit cube. `values` have a row a run, with the objective, to be maximised, in column 0
+and the constrained quantities after it. NaN marks a value that a run failed to give.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+from scipy.spatial import KDTree
+
+from emulate.arrays import Array
+from emulate.ensembles.designs import fill_gaps, sobol_points
+from emulate.ensembles.space import Space
+from emulate.parallel import single_threaded
+from emulate.studies.surrogate import Surrogate
+
+LEAST_RUNS = 5
+# Refitting after every run must stay cheap, so a large start is thinned to this many runs.
+MODELLED_RUNS = 300
+SAME_POINT = 1e-5
+
+CANDIDATES = 1024
+LEADERS = 4
+FIRST_STEP = 0.1
+CLIMBERS = 8
+OFFSPRING = 32
+GENERATIONS = 20
+
+
+def log_improvement(z: Array) -> Array:
+    """log E[max(z + ε, 0)] for standard normal ε, finite however negative z is (Ament and others)."""
+    above, depth = np.maximum(z, 0), np.maximum(-z, 0)
+    # Below zero the two terms nearly cancel. With the density taken out, what is left tends to 1/z².
+    rest = np.where(
+        depth > 1e3, 1 / (depth**2 + 3), 1 - depth * np.sqrt(np.pi / 2) * special.erfcx(depth / 2**0.5)
+    )
+    peak = 1 / np.sqrt(2 * np.pi)
+    direct = peak * np.exp(-(above**2) / 2) + above * special.ndtr(above)
+    return np.where(z < 0, np.log(peak * rest) - depth**2 / 2, np.log(direct))
+
+
+def log_probability(low: Array, high: Array) -> Array:
+    """log P(low ≤ ε ≤ high) for standard normal ε, finite however far the interval is."""
+    # Only the lower tail keeps its precision, so an interval above zero is mirrored.
+    low, high = np.where(low > 0, -high, low), np.where(low > 0, -low, high)
+    upper = special.log_ndtr(high)
+    return upper + np.log(np.maximum(-np.expm1(special.log_ndtr(low) - upper), 1e-300))
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """The log worth of a run. Until a run is feasible, that is the probability of feasibility alone."""
+
+    objective: Surrogate
+    constraints: list[Surrogate]
+    limits: Array  # (constraints, 2), compressed like the incumbent
+    incumbent: float  # the best feasible value; minus infinity if there is none
+
+    def __call__(self, x: Array) -> Array:
+        worth = np.zeros(len(x))
+        if np.isfinite(self.incumbent):
+            mean, std = self.objective.predict(x)
+            worth += np.log(std) + log_improvement((mean - self.incumbent) / std)
+        for surrogate, (low, high) in zip(self.constraints, self.limits, strict=True):
+            mean, std = surrogate.predict(x)
+            worth += log_probability((low - mean) / std, (high - mean) / std)
+        return worth
+
+    def believing(self, x: Array) -> Self:
+        """With runs at `x` under way, so that a batch spreads out."""
+        expected = np.column_stack(
+            [surrogate.predict(x)[0] for surrogate in (self.objective, *self.constraints)]
+        )
+        return replace(
+            self,
+            objective=self.objective.believing(x),
+            constraints=[surrogate.believing(x) for surrogate in self.constraints],
+            incumbent=max(self.incumbent, feasible_scores(expected, self.limits).max()),
+        )
+
+
+def feasible_scores(values: Array, limits: Array) -> Array:
+    """The objective of each run that gave every value and keeps within the limits, or else minus infinity."""
+    within = (values[:, 1:] >= limits[:, 0]) & (values[:, 1:] <= limits[:, 1])
+    return np.where(np.isfinite(values[:, 0]) & within.all(axis=1), values[:, 0], -np.inf)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The runs that have ended."""
+
+    points: Array
+    values: Array
+    limits: Array  # (constraints, 2)
+    eligible: Array  # False for a run beyond the space, which informs the search but cannot be its answer
+
+    @property
+    def scores(self) -> Array:
+        """The objective of each feasible run, and minus infinity for the others."""
+        return np.where(self.eligible, feasible_scores(self.values, self.limits), -np.inf)
+
+    def best_first(self, rng: np.random.Generator) -> Self:
+        """At most `MODELLED_RUNS`: the best runs in order, then a random sample of the others."""
+        ranking, half = np.lexsort((-self.values[:, 0], -self.scores)), MODELLED_RUNS // 2
+        rows = np.concatenate([ranking[:half], rng.permutation(ranking[half:])[:half]])
+        return replace(self, points=self.points[rows], values=self.values[rows], eligible=self.eligible[rows])
+
+
+def propose(space: Space, evidence: Evidence, pending: Array, count: int, rng: np.random.Generator) -> Array:
+    """The next `count` points, or as many as the space has left. They keep away from `pending` ones."""
+    ended, taken = len(evidence.points), np.vstack([evidence.points, pending])
+    evidence = evidence.best_first(rng)
+    if len(np.unique(evidence.points[np.isfinite(evidence.values).all(axis=1)], axis=0)) < LEAST_RUNS:
+        return fill_gaps(space, count, taken, rng)
+    with single_threaded():
+        acquisition = _learn(space, evidence)
+        for _ in range(count):
+            current = (
+                acquisition.believing(_coded(space, taken[ended:])) if len(taken) > ended else acquisition
+            )
+            taken = np.vstack([taken, _next_point(space, current, taken, evidence.points[:LEADERS], rng)])
+    return taken[ended + len(pending) :]
+
+
+def _learn(space: Space, evidence: Evidence) -> Acquisition:
+    x, values, limits = _coded(space, evidence.points), evidence.values, evidence.limits
+    objective = Surrogate.fit(x, values[:, 0], space.levels, np.nanmax(values[:, 0]))
+    failed = ~np.isfinite(values).all(axis=1)
+    if failed.any():
+        # Success is one more constraint. A failure that looks like chance ends up in the nugget.
+        values, limits = np.column_stack([values, 1.0 - 2 * failed]), np.vstack([limits, [0, np.inf]])
+        # Without this, the places that give no value would stay uncertain, and so tempting, for ever.
+        objective = objective.believing(x[np.isnan(values[:, 0])])
+    constraints = [
+        Surrogate.fit(x, column, space.levels, ends[np.isfinite(ends)].mean())
+        for column, ends in zip(values.T[1:], limits, strict=True)
+    ]
+    compressed = [one.compress(ends) for one, ends in zip(constraints, limits, strict=True)]
+    incumbent = float(objective.compress(evidence.scores.max()))
+    return Acquisition(objective, constraints, np.reshape(compressed, (-1, 2)), incumbent)
+
+
+def _next_point(
+    space: Space, acquisition: Acquisition, taken: Array, leaders: Array, rng: np.random.Generator
+) -> Array:
+    known = KDTree(taken)
+
+    def worth(unit: Array) -> Array:
+        repeated = np.isfinite(known.query(unit, distance_upper_bound=SAME_POINT)[0])
+        return np.where(repeated, -np.inf, acquisition(_coded(space, unit)))
+
+    anywhere = space.snap(sobol_points(CANDIDATES, len(space), rng))
+    nearby = _mutated(leaders.repeat(CANDIDATES // (2 * LEADERS), axis=0), FIRST_STEP, space, rng)
+    best, height = _climb(worth, np.vstack([anywhere, nearby]), space, rng)
+    return best if np.isfinite(height) else fill_gaps(space, 1, taken, rng)
+
+
+def _climb(
+    worth: Callable[[Array], Array], candidates: Array, space: Space, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """Improve the best candidates by evolution, which needs no gradient and so serves categories too."""
+    heights = worth(candidates)
+    rows = np.argsort(-heights)[:CLIMBERS]
+    points, heights, steps = candidates[rows], heights[rows], np.full(CLIMBERS, FIRST_STEP)
+    for _ in range(GENERATIONS):
+        offspring = _mutated(points.repeat(OFFSPRING, axis=0), steps.repeat(OFFSPRING)[:, None], space, rng)
+        reached = worth(offspring)
+        best = reached.reshape(CLIMBERS, OFFSPRING).argmax(axis=1) + OFFSPRING * np.arange(CLIMBERS)
+        better = reached[best] > heights
+        points[better], heights[better] = offspring[best[better]], reached[best[better]]
+        steps = np.where(better, steps, steps / 3)
+    return points[heights.argmax()], heights.max()
+
+
+def _mutated(points: Array, step: Array | float, space: Space, rng: np.random.Generator) -> Array:
+    """Moves of widely varying length along some of the axes. Categories are sometimes drawn afresh."""
+    lengths = step * np.exp(rng.standard_normal((len(points), 1)))
+    moving = rng.random(points.shape) < rng.uniform(0.3, 1.3, (len(points), 1))
+    moved = points + lengths * moving * rng.standard_normal(points.shape)
+    redrawn = np.array(space.levels, dtype=bool) & (rng.random(points.shape) < 0.1)
+    return space.snap(np.where(redrawn, rng.random(points.shape), moved))
+
+
+def _coded(space: Space, unit: Array) -> Array:
+    """A Gaussian process takes a category as its level's number."""
+    levels = np.array(space.levels)
+    return np.where(levels > 0, np.floor(unit * levels), unit)

@@ -1,0 +1,299 @@
+"""Constrained Bayesian optimisation of a simulator."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from numbers import Real
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.ensembles.designs import appended, fill_gaps, latin_hypercube
+from emulate.ensembles.ensemble import RUN, Ensemble
+from emulate.ensembles.records import as_dataset, as_record
+from emulate.ensembles.running import Simulator, checked_design, name_of, runner_for
+from emulate.ensembles.space import Space
+from emulate.ensembles.store import Outcome, Store, design_difference
+from emulate.errors import InputError
+from emulate.labels.pairing import pair
+from emulate.labels.wording import warn
+from emulate.progress import progress
+from emulate.sandbox import Failure
+from emulate.settings import check_choice, check_count
+from emulate.studies.acquisition import LEAST_RUNS, Evidence, propose
+from emulate.studies.goal import Goal, Limits, Quantity
+from emulate.studies.optimum import STATUS_COLUMNS, Optimum
+
+MAX_BATCH = 1000
+TOLD_FAILED = Failure("reported as failed")
+
+
+def optimize(
+    simulator: Simulator,
+    space: Mapping[str, Any] | Space,
+    *,
+    maximize: Quantity | None = None,
+    minimize: Quantity | None = None,
+    constraints: Mapping[Any, Limits] | None = None,
+    budget: int = 50,
+    batch: int = 1,
+    timeout: float | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    store: str | PathLike[str] | None = None,
+    start: Ensemble | tuple[Any, Any] | None = None,
+    initial: int | None = None,
+    acquisition: str = "constrained",
+) -> Optimum:
+    """Search for the best feasible inputs in `budget` runs of a simulator.
+
+    Args:
+        simulator: A function or `Program`, as for `run`. So are `timeout` and `workers`.
+        maximize, minimize: An output's name, or a function from one run's Dataset to a number.
+        constraints: Such names or functions, each with its `(low, high)`. None leaves an end open.
+        budget: Runs in all, failed ones and those already in the store included, but not those of `start`.
+        batch: Runs to choose together and make in parallel.
+        seed, store, start, initial, acquisition: As for `Optimizer`.
+    """
+    check_count("budget", budget)
+    check_count("batch", batch)
+    if initial is None:
+        initial = min(_usual_initial(Space(space)), max(LEAST_RUNS, budget // 2))
+    optimizer = Optimizer(
+        space,
+        maximize=maximize,
+        minimize=minimize,
+        constraints=constraints,
+        seed=seed,
+        store=store,
+        start=start,
+        initial=initial,
+        acquisition=acquisition,
+    )
+    kept = optimizer.store
+    kept.attribute(name_of(simulator))
+    # If nothing ever worked, the fault was in the set-up, and is presumably mended now.
+    if all(isinstance(outcome, Failure) for outcome in kept.outcomes.values()):
+        kept.outcomes.clear()
+    with (
+        runner_for(simulator, optimizer.space.sample(100, 0), timeout, workers) as make_runs,
+        progress("Optimising", budget - len(kept.outcomes)) as advance,
+    ):
+        while (left := budget - len(kept.outcomes)) > 0:
+            runs = optimizer.pending[:left]
+            if runs.empty:
+                runs = optimizer.ask(min(left, max(batch, initial - len(optimizer.inputs))))
+            if runs.empty:
+                break
+            make_runs(kept, runs.index, advance)
+    result = optimizer.result()
+    if not result.feasible:
+        warn(f"{result}\nRaise budget=, loosen the constraints or widen the space.")
+    return result
+
+
+class Optimizer:
+    """`optimize` for runs that you make yourself: `ask` for inputs, then `tell` the results.
+
+    Args:
+        seed: The same seed and results give the same next runs, also after resuming.
+        store: A folder that keeps every run asked for and every result. A new Optimizer carries on from it.
+        start: Runs already made, as an `Ensemble` or a pair `(inputs, outputs)`.
+        initial: Runs that fill the space before the search begins. By default 2 · (inputs + 1), at least 5.
+        acquisition: "constrained", or "plain" for expected improvement that ignores the constraints.
+    """
+
+    def __init__(
+        self,
+        space: Mapping[str, Any] | Space,
+        *,
+        maximize: Quantity | None = None,
+        minimize: Quantity | None = None,
+        constraints: Mapping[Any, Limits] | None = None,
+        seed: int = 0,
+        store: str | PathLike[str] | None = None,
+        start: Ensemble | tuple[Any, Any] | None = None,
+        initial: int | None = None,
+        acquisition: str = "constrained",
+    ) -> None:
+        self.space = Space(space)
+        self.goal = Goal.of(maximize, minimize, constraints)
+        self.initial = _usual_initial(self.space) if initial is None else initial
+        self.seed, self.acquisition = seed, acquisition
+        check_count("initial", self.initial, 0)
+        check_count("seed", seed, 0)
+        check_choice("acquisition", acquisition, ("constrained", "plain"))
+        self.store = Store(store)
+        self._measured: dict[Hashable, Array] = {}
+        self._start = self.space.sample(0).rename_axis(RUN)
+        self._started: dict[Hashable, Outcome] = {}
+        self._check_new(self.store.design, "The store", self._start)
+        if start is not None:
+            if not isinstance(start, Ensemble | tuple):
+                raise InputError(f"start must be an Ensemble or a pair (inputs, outputs); got {type(start)}.")
+            inputs, outputs = (start.inputs, start.outputs) if isinstance(start, Ensemble) else start
+            runs = checked_design(inputs)
+            self._check_new(runs, "start", self.store.design)
+            self._start = runs[~runs.index.isin(self.store.design.index)]
+            for run, result in _split(runs, outputs).items():
+                self._started[run] = TOLD_FAILED if result is None else as_dataset(result)
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """The inputs of every run: those of `start`, then those asked for."""
+        asked = self.store.design
+        return (pd.concat([self._start, asked]) if len(self._start) or asked.empty else asked)[
+            list(self.space.names)
+        ]
+
+    @property
+    def pending(self) -> pd.DataFrame:
+        """The runs that were asked for, and whose results have not been told."""
+        return self.inputs.drop(index=list(self._outcomes()))
+
+    def ask(self, n: int = 1) -> pd.DataFrame:
+        """The inputs of `n` more runs, indexed by their ids; fewer if every choice has been tried."""
+        check_count("n", n)
+        if n > MAX_BATCH:
+            raise InputError(f"At most {MAX_BATCH} runs are chosen at once; got {n}. For more, use design.")
+        inputs = self.inputs
+        new = appended(inputs, self.space.from_unit(self._choose(inputs, n))).iloc[len(inputs) :]
+        self._plan(new)
+        return new
+
+    def tell(self, runs: Any, results: Any = None) -> None:
+        """Record results. A result is what a simulator returns, or None for a run that failed.
+
+        Give a run's id, or its row, and its result; or a table of inputs, as from `ask`, with a list of results or with
+        outputs that have a run dimension; or an `Ensemble`. Runs with new ids are added, and a run
+        told again gets the new result.
+        """
+        if isinstance(runs, pd.Series):
+            runs = runs.name
+        if isinstance(runs, Ensemble):
+            runs, results = runs.inputs, runs.outputs
+        elif not isinstance(runs, pd.DataFrame):
+            if not isinstance(runs, Hashable) or runs not in self.store.design.index:
+                raise InputError(f"No run has the id {runs!r}. Pending are {self.pending.index.tolist()}.")
+            runs, results = self.store.design.loc[[runs]], [results]
+        runs = checked_design(runs)
+        self._check_new(runs, "The table", self.inputs)
+        if (
+            isinstance(results, Mapping | Real | None)
+            and len(runs) == 1
+            and RUN not in getattr(results, "dims", ())
+        ):
+            results = [results]
+        told = _split(runs, results)
+        if again := [run for run in told if run in self._started]:
+            raise InputError(f"Run {again[0]!r} belongs to start. Tell only other runs.")
+        records = {run: TOLD_FAILED if one is None else as_record(one) for run, one in told.items()}
+        self._plan(runs[~runs.index.isin(self.inputs.index)])
+        for run, record in records.items():
+            self._measured.pop(run, None)
+            self.store.save(run, record)
+
+    def result(self) -> Optimum:
+        """The best feasible run so far, and the history."""
+        outcomes = self._outcomes()
+        inputs = self.inputs.loc[lambda runs: runs.index.isin(list(outcomes))]
+        values, scores = self._values(inputs), self._evidence(inputs).scores
+        feasible = np.isfinite(scores)
+        best = self.goal.sign * np.fmax.accumulate(np.where(feasible, scores, np.nan))
+        names = self.goal.names({*inputs.columns, *STATUS_COLUMNS})
+        problems = [
+            _problem(outcomes[run], names, row) for run, row in zip(inputs.index, values, strict=True)
+        ]
+        columns = zip((*names, *STATUS_COLUMNS), (*values.T, feasible, best, problems), strict=True)
+        history = inputs.rename(columns={name: f"{name}_input" for name in STATUS_COLUMNS})
+        history = pd.concat([history, pd.DataFrame(dict(columns), inputs.index)], axis=1)
+        if not feasible.any():
+            return Optimum(history, names[0])
+        ((run, best_inputs),) = inputs.iloc[[scores.argmax()]].to_dict("index").items()
+        return Optimum(history, names[0], run, best_inputs, outcomes[run])
+
+    def _choose(self, inputs: pd.DataFrame, count: int) -> Array:
+        unit = self.space.to_unit(inputs)
+        ended = inputs.index.isin(list(self._outcomes()))
+        evidence = self._evidence(inputs[ended])
+        if self.acquisition == "plain":
+            evidence = replace(evidence, values=evidence.values[:, :1], limits=evidence.limits[:0])
+        # Nothing but the seed and the runs so far decides, so a resumed search goes as an unbroken one.
+        rng = np.random.default_rng([self.seed, len(inputs)])
+        opening = self._opening(unit, rng)[:count]
+        if len(opening) == count:
+            return opening
+        pending = np.vstack([unit[~ended], opening])
+        return np.vstack([opening, propose(self.space, evidence, pending, count - len(opening), rng)])
+
+    def _opening(self, unit: Array, rng: np.random.Generator) -> Array:
+        """The runs still to come of those that fill the space: a Latin hypercube, if nothing else was run."""
+        if len(unit) >= self.initial:
+            return unit[:0]
+        usual = self.space.snap(
+            latin_hypercube(self.initial, len(self.space), np.random.default_rng(self.seed))
+        )
+        if np.allclose(unit, usual[: len(unit)]) and len(np.unique(usual, axis=0)) == len(usual):
+            return usual[len(unit) :]
+        return fill_gaps(self.space, self.initial - len(unit), unit, rng)
+
+    def _plan(self, new: pd.DataFrame) -> None:
+        if len(new):
+            self.store.plan(pd.concat([self.store.design, new]) if len(self.store.design) else new)
+
+    def _outcomes(self) -> dict[Hashable, Outcome]:
+        return self._started | self.store.outcomes
+
+    def _evidence(self, ended: pd.DataFrame) -> Evidence:
+        values = self.goal.oriented(self._values(ended))
+        return Evidence(self.space.to_unit(ended), values, self.goal.limits, self.space.contains(ended))
+
+    def _values(self, ended: pd.DataFrame) -> Array:
+        """The (runs, quantities) values, NaN where a run failed to give one."""
+        results = {run: one for run, one in self._outcomes().items() if isinstance(one, xr.Dataset)}
+        self.goal.check(results.values())
+        for run in results.keys() - self._measured.keys():
+            self._measured[run] = self.goal.measure(results[run])
+        failed = np.full(len(self.goal.quantities), np.nan)
+        return np.reshape([self._measured.get(run, failed) for run in ended.index], (-1, len(failed)))
+
+    def _check_new(self, runs: pd.DataFrame, source: str, known: pd.DataFrame) -> None:
+        """Refuse runs that do not fit the space, or whose ids are those of other `known` runs."""
+        if runs.empty:
+            return
+        if set(runs.columns) != set(self.space.names):
+            raise InputError(
+                f"{source} has the inputs {list(runs.columns)}, but the space has "
+                f"{list(self.space.names)}. Give both the same."
+            )
+        self.space.to_unit(runs)
+        if difference := design_difference(known[known.index.isin(runs.index)], runs):
+            raise InputError(
+                f"{source} reuses the id of an earlier run: {difference}. Give new runs new ids."
+            )
+
+
+def _usual_initial(space: Space) -> int:
+    return max(LEAST_RUNS, 2 * (len(space) + 1))
+
+
+def _split(runs: pd.DataFrame, outputs: Any) -> dict[Hashable, Any]:
+    """Each run's result, from a list in the order of the rows or from outputs with a run dimension."""
+    if isinstance(outputs, list | tuple):
+        if len(outputs) != len(runs):
+            raise InputError(
+                f"There are {len(runs)} runs but {len(outputs)} results. Give None for a failed run."
+            )
+        return dict(zip(runs.index.tolist(), outputs, strict=True))
+    paired = pair(runs, outputs)
+    return {run: paired.y.isel({paired.dim: at}, drop=True) for at, run in enumerate(paired.x.index.tolist())}
+
+
+def _problem(outcome: Outcome, names: list[str], values: Array) -> str:
+    if isinstance(outcome, Failure):
+        return outcome.reason
+    absent = dict.fromkeys(name for name, value in zip(names, values, strict=True) if np.isnan(value))
+    return f"no value for {', '.join(absent)}" if absent else ""
