@@ -3,24 +3,23 @@
 from importlib import import_module
 from typing import Any
 
-_HOMES = {
-    "NFIR": "autoregressive",
-    "NARX": "autoregressive",
-    "NARMAX": "autoregressive",
-    "NOE": "output_error",
-    "BoxJenkins": "output_error",
-    "StateSpace": "state_space",
-    "TemporalGP": "temporal",
-    "SpatioTemporalGP": "spatiotemporal",
-    "LatentForce": "latent_force",
+_MODULES = {
+    "systems.autoregressive": ("NFIR", "NARX", "NARMAX"),
+    "systems.output_error": ("NOE", "BoxJenkins"),
+    "systems.state_space": ("StateSpace",),
+    "systems.temporal": ("TemporalGP",),
+    "systems.spatiotemporal": ("SpatioTemporalGP",),
+    "systems.latent_force": ("LatentForce",),
+    "gp.time_kernels": ("Constant", "Matern12", "Matern32", "Matern52", "Periodic", "QuasiPeriodic"),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"emulate.systems.{_HOMES[name]}"), name)
+        return getattr(import_module(f"emulate.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'emulate.systems' has no attribute {name!r}")
 
 
