@@ -17,7 +17,7 @@ from emulate.diagnostics import trials
 from emulate.labels.outputs import OutputLayout
 from emulate.parallel import map_tasks
 
-INPUTS, CELLS = 4, 100
+INPUTS, CELLS, LENGTH = 4, 100, 0.6
 WIDTHS = {"right": 1.0, "half": 0.5, "twice": 2.0}
 
 
@@ -32,7 +32,8 @@ class KnownKernel(em.Posterior):
 
     x: np.ndarray
     latents: np.ndarray
-    length: float
+    length: float = LENGTH
+    width: float = 1.0  # of the intervals, relative to the right ones
 
     def solve(self, x):
         """The mean of the latents, and the covariance of each."""
@@ -40,7 +41,7 @@ class KnownKernel(em.Posterior):
         precision = np.linalg.inv(matern(self.x, self.x, self.length))
         variance = np.sum(self.latents * (precision @ self.latents)) / (self.dof - 2)
         covariance = matern(x, x, self.length) - cross @ precision @ cross.T
-        return cross @ precision @ self.latents, variance * covariance
+        return cross @ precision @ self.latents, self.width**2 * variance * covariance
 
     def latent(self, x):
         mean, covariance = self.solve(x)
@@ -54,20 +55,33 @@ class KnownKernel(em.Posterior):
         return lambda x: np.linalg.cholesky(self.solve(x)[1]) @ rng.standard_normal((count, len(x), shape))
 
 
-def ensemble_checks(rng, *, patterns, runs=60, new=50, length=0.6, fitted=False, tail_dof=None):
-    """Validations of one random simulator, for each of `WIDTHS`."""
-    x = rng.random((runs + new, INPUTS))
-    latents = np.linalg.cholesky(matern(x, x, length)) @ rng.standard_normal((len(x), patterns))
+def random_simulator(rng, runs, patterns):
+    """Runs of a random simulator, and a function that gives the right posterior from some of them."""
+    x = rng.random((runs, INPUTS))
+    latents = np.linalg.cholesky(matern(x, x, LENGTH)) @ rng.standard_normal((runs, patterns))
     order = np.arange(patterns)[:, None]
     basis = np.cos(order * np.linspace(0, np.pi, CELLS if patterns > 1 else 1)) / (1 + order)
-    y = latents @ basis
-    training = em.Training(x[:runs], y[:runs])
-    if fitted:
-        posterior = em.Separable(gp=em.GP(warp=False)).fit(training)
-    else:
-        known = {"x": x[:runs], "latents": latents[:runs], "length": length, "dof": runs * patterns}
-        posterior = KnownKernel(offset=0 * y[0], basis=basis, remainder=basis[:0], **known)
 
+    def condition(kept, held_out=None, width=1.0):
+        known = {"x": x[kept], "latents": latents[kept], "dof": len(kept) * patterns, "width": width}
+        return KnownKernel(offset=0 * basis[0], basis=basis, remainder=basis[:0], **known)
+
+    return x, latents @ basis, condition
+
+
+def fold_checks(rng, *, patterns, runs=60):
+    """Cross-validations of one random simulator, for each of `WIDTHS`."""
+    x, y, condition = random_simulator(rng, runs, patterns)
+    for width in WIDTHS.values():
+        trial = trials.cross_validate(partial(condition, width=width), em.Training(x, y))
+        yield em.Validation(trial, OutputLayout.learn(y), pd.DataFrame(x))
+
+
+def ensemble_checks(rng, *, patterns, runs=60, new=50, fitted=False, tail_dof=None):
+    """Validations of one random simulator on new runs, for each of `WIDTHS`."""
+    x, y, condition = random_simulator(rng, runs + new, patterns)
+    training = em.Training(x[:runs], y[:runs])
+    posterior = em.Separable(gp=em.GP(warp=False)).fit(training) if fitted else condition(np.arange(runs))
     mean = posterior.marginals(x[runs:]).mean
     errors = y[runs:] - mean
     if tail_dof:
@@ -95,6 +109,8 @@ CASES = {
     "field of 3 patterns, t(5) errors": partial(ensemble_checks, patterns=3, tail_dof=5),
     "one output, fitted kernel": partial(ensemble_checks, patterns=1, fitted=True),
     "field of 3 patterns, fitted kernel": partial(ensemble_checks, patterns=3, fitted=True),
+    "one output, 5 folds": partial(fold_checks, patterns=1),
+    "field of 3 patterns, 5 folds": partial(fold_checks, patterns=3),
     "series, autocorrelation 0.9": series_checks,
 }
 

@@ -8,6 +8,7 @@ import typer
 
 from emulate import __version__
 from emulate.cli.commands import Scheduler, as_command, connect
+from emulate.cli.compare import compare
 from emulate.cli.demo import demo
 from emulate.cli.design import design
 from emulate.cli.fit import fit
@@ -18,7 +19,7 @@ from emulate.cli.run import run
 from emulate.cli.validate import validate
 from emulate.errors import DataWarning, InputError
 
-COMMANDS = (demo, fit, predict, validate, inspect, design, run)
+COMMANDS = (demo, fit, predict, validate, inspect, compare, design, run)
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}

@@ -7,13 +7,24 @@ from typing import Annotated
 from typer import Option
 
 import emulate as em
-from emulate.cli.options import Groups, Json, Report, RunFiles, Seed, check_output, split_groups, split_names
+from emulate.cli.options import (
+    Groups,
+    Json,
+    Modelling,
+    Report,
+    RunFiles,
+    Seed,
+    check_output,
+    split_groups,
+    split_names,
+)
 from emulate.cli.printing import print_result
 from emulate.errors import InputError
 
 
 def compare(
     files: RunFiles,
+    modelling: Modelling,
     strategies: Annotated[
         list[str] | None,
         Option("--strategies", "--strategy", "-s", metavar="NAMES", help="Strategies to try. Default: all."),
@@ -45,6 +56,7 @@ def compare(
         raise InputError("--validation-design needs the runs that it describes. Name them with --validation.")
     held_out = replace(files, outputs=validation, design=validation_design or files.design)
     check_output(report, *files.paths, *held_out.paths)
+    keywords = modelling.keywords()
     runs = files.open(also=groups)
     x, related = split_groups(runs, groups)
     new = (
@@ -63,8 +75,10 @@ def compare(
         groups=related,
         dim=runs.dim,
         seed=seed,
+        **keywords,
     )
     text = table.summary()
     if report is not None:
-        text += f"\nWrote {table.report(report, notes=[])}."
+        notes = runs.problems.notes() + ([] if new is None else new.problems.notes())
+        text += f"\nWrote {table.report(report, notes=notes)}."
     print_result(text, {"conclusion": table.conclusion, "strategies": table, "report": report}, as_json)

@@ -20,6 +20,7 @@ CLUE_LEVEL = 0.005
 FEW_RUNS = 15
 POOR_R2 = 0.8
 MOST_NAMED = 5
+HUGE = 50
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,10 @@ def _headline(status: str, table: pd.DataFrame) -> str:
     names = table.index[table["verdict"] == status]
     which = f" for {in_words(names)}" if len(names) < len(table) else ""
     if status != VALID:
-        fault = "narrow" if status == OVERCONFIDENT else "wide"
-        return f"{status.capitalize()}: the intervals are too {fault}{which}."
+        stretch = table.loc[names, "stretch"].clip(lower=1e-9)
+        fault, factor = ("narrow", stretch.max()) if status == OVERCONFIDENT else ("wide", 1 / stretch.min())
+        amount = f"by a factor of {'up to ' if len(names) > 1 and factor < HUGE else ''}{_factor(factor)}"
+        return f"{status.capitalize()}: the intervals are too {fault}{which}, {amount}."
     if (table["r2"] < POOR_R2).any():
         poor = in_words(table.index[table["r2"] < POOR_R2])
         return f"Valid but imprecise: the intervals match the errors, which are large for {poor}."
@@ -119,8 +122,8 @@ def _findings(errors: Errors, row: pd.Series, inputs: pd.DataFrame) -> Iterator[
 
 
 def _width(errors: Errors, row: pd.Series) -> tuple[str, str | None]:
-    held = f"The 95% intervals hold {_percent(row['coverage'])} of the values"
-    times = f"{errors.stretch:.2g}" if errors.stretch < 50 else "over 50"
+    held = f"The 95% intervals hold {row['coverage']:.1%} of the values"
+    times = _factor(errors.stretch)
     if row["verdict"] == OVERCONFIDENT:
         return (
             f"{held}, and would have to be {times} times as wide to hold 95%.",
@@ -137,7 +140,7 @@ def _width(errors: Errors, row: pd.Series) -> tuple[str, str | None]:
                 else "More runs or a smoother kernel, GP(kernel='squared_exponential'), may narrow them."
             ),
         )
-    if GOOD_COVERAGE[0] <= round(row["coverage"], 2) <= GOOD_COVERAGE[1]:
+    if GOOD_COVERAGE[0] <= row["coverage"] <= GOOD_COVERAGE[1]:
         return f"{held}.", None
     return f"{held}, but the size of the errors is within chance.", None
 
@@ -198,4 +201,8 @@ def _joint_fault(errors: Errors) -> Iterator[tuple[str, str]]:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.1%}" if 0.99 < share < 1 else f"{share:.0%}"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def _factor(factor: float) -> str:
+    return f"{factor:.2g}" if factor < HUGE else f"over {HUGE}"

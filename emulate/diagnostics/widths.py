@@ -72,12 +72,13 @@ class Errors:
         joint draws, which allow for correlation between outputs and between runs. Where the real runs
         differ more than that, as with heavy tails, their own scatter sets the spread.
         """
+        sizes = self.sizes if self.evidence is None else self.evidence.sizes
+        independent = len(sizes) / (correlation_time(sizes) if self.serial else 1)
         if self.evidence is None:
-            sizes, expected, spread = self.sizes, 1.0, np.sqrt(2 / self.z.size) / 4
+            expected, spread = 1.0, np.sqrt(2 / independent / self.z.shape[1]) / 4
         else:
             simulated = self.evidence.simulated.mean(axis=1) ** 0.25
-            sizes, expected, spread = self.evidence.sizes, simulated.mean(), simulated.std(ddof=1)
-        independent = len(sizes) / (correlation_time(sizes) if self.serial else 1)
+            expected, spread = simulated.mean(), simulated.std(ddof=1)
         scatter = expected * sizes.std() / (sizes.mean() or 1) / np.sqrt(independent) / 4
         return float((sizes.mean() ** 0.25 - expected) / max(spread, scatter, 1e-12))
 

@@ -59,12 +59,12 @@ class Comparison(pd.DataFrame):
         if not self.checks:
             return "None of the strategies suits these runs."
         best, *others = self.checks
-        sentences = [f"{best} is best, and its intervals are {self.at[best, 'verdict']}."]
-        if tied := [label for label in others if _within_chance(self.checks[label], self.checks[best])]:
-            sentences.append(f"These runs cannot tell it from {in_words(tied)}.")
+        sentences = [f"The best is {best}, whose intervals are {self.at[best, 'verdict']}."]
         for name in self.derived:
             if (verdict := self.at[best, f"{name}_verdict"]) != "valid":
-                sentences.append(f"For {name} it is {verdict}.")
+                sentences.append(f"For the derived output {name}, they are {verdict}.")
+        if tied := [label for label in others if _within_chance(self.checks[label], self.checks[best])]:
+            sentences.append(f"Its lead over {in_words(tied)} is within chance.")
         return " ".join(sentences)
 
     def summary(self) -> str:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -66,9 +63,7 @@ def test_names_are_bars_and_never_mathematics():
     assert [bar.get_width() for bar in ax.patches] == [2, 3]
 
 
-def test_pyplot_is_left_alone():
-    code = (
-        "import sys; from emulate.diagnostics import drawing, report;"
-        "drawing.panels(1)[0]._repr_png_(); sys.exit('matplotlib.pyplot' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_a_figure_shows_in_a_notebook_without_pyplot():
+    figure, _ = panels(1)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert figure.canvas.manager is None
