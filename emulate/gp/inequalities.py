@@ -118,25 +118,26 @@ class Inequalities:
 
     def hold(self, x: Array) -> Array:
         """Whether each row of `x` satisfies every constraint, but for rounding."""
-        return (self.slack(x) >= -ROUNDING * self.magnitude(x)).all(axis=1)
+        return np.asarray((self.slack(x) >= -ROUNDING * self.magnitude(x)).all(axis=1))
 
     def settle(self, x: Array) -> Array:
         """Remove, in place, the rounding by which draws can miss a limit that they always sit on.
 
-        A series that is flat in every draw would otherwise fall by 1e-16 here and there. Each miss is
-        put right in the last variable of its constraint, which may pass it on to the next constraint.
+        A series that is flat in every draw would otherwise fall by 1e-16 here and there. Each miss is put
+        right in the constraint's heaviest variable, which may pass it on to the next constraint. Ties go
+        to the variable that must rise, so that the corrections along a series cannot undo each other.
         """
         for _ in range(len(self.c)):
-            missed = np.flatnonzero(
-                ((self.f @ x.T).T + self.c < 0).any(axis=0) & (np.diff(self.f.indptr) > 0)
-            )
-            before = x.copy() if len(missed) else x
-            for row in missed:
+            missed = (self.f @ x.T + self.c[:, None] < 0).any(axis=1) & (np.diff(self.f.indptr) > 0)
+            before = x.copy() if missed.any() else None
+            for row in np.flatnonzero(missed):
                 entries = slice(*self.f.indptr[row : row + 2])
                 cells, weights = self.f.indices[entries], self.f.data[entries]
-                limit = -(self.c[row] + x[:, cells[:-1]] @ weights[:-1]) / weights[-1]
-                x[:, cells[-1]] = (np.maximum if weights[-1] > 0 else np.minimum)(x[:, cells[-1]], limit)
-            if np.array_equal(x, before):
+                order = np.lexsort((weights, np.abs(weights)))
+                others, moved, weight = order[:-1], cells[order[-1]], weights[order[-1]]
+                limit = -(self.c[row] + x[:, cells[others]] @ weights[others]) / weight
+                x[:, moved] = (np.maximum if weight > 0 else np.minimum)(x[:, moved], limit)
+            if before is None or np.array_equal(x, before):
                 break
         return x
 

@@ -51,6 +51,11 @@ class Walls(NamedTuple):
             flat,
         )
 
+    @property
+    def curved(self) -> bool:
+        """Whether any wall is quadratic."""
+        return self.flat < len(self.constant)
+
     def slack(self, z: Array) -> Array:
         """The value of each constraint at `z`: positive inside."""
         place = self.rows @ z
@@ -65,18 +70,18 @@ class Walls(NamedTuple):
 def find_inside(walls: Walls, rng: np.random.Generator, near: Array | None = None) -> Array:
     """A point strictly inside the region, close to `near` or else to the mean."""
     size = walls.rows.shape[1]
-    curved = walls.flat < len(walls.constant)
     origins = [np.zeros(size) if near is None else near]
-    if curved and near is None:
+    if walls.curved and near is None:
         origins += [scale * rng.standard_normal(size) for scale in np.geomspace(0.3, 10, SEARCHES)]
     for margin in MARGINS:
         found = [z for origin in origins if (z := _step_inside(walls, origin, margin)) is not None]
         if found:
             return min(found, key=np.linalg.norm)
+    verdict = "A search found no" if walls.curved else "There is no"
     raise InputError(
-        f"{'A search found no' if curved else 'There is no'} region of positive probability that satisfies "
-        "all the constraints. They contradict each other, leave no room between them, or ask for values "
-        "that the covariance rules out. Check their signs, or loosen them."
+        f"{verdict} region of positive probability that satisfies all the constraints. They contradict each "
+        "other, leave no room between them, or ask for values that the covariance rules out. Check their "
+        "signs, or loosen them."
     )
 
 
@@ -88,10 +93,14 @@ def _step_inside(walls: Walls, z: Array, margin: float) -> Array | None:
             return z
         gradients = walls.gradients(z)
         lengths = np.maximum(np.linalg.norm(gradients, axis=1), np.finfo(float).eps * np.abs(slack))
-        step = _shortest(gradients / lengths[:, None], margin - slack / lengths) if lengths.all() else None
-        if step is None:
+        if not lengths.all():
             break
-        z = z + step
+        normals, distances = gradients / lengths[:, None], margin - slack / lengths
+        step = _shortest(normals, distances)
+        if step is None and not walls.curved:
+            break
+        # Tangent planes can contradict each other where the curves do not: then aim at the broken walls.
+        z = z + (np.linalg.lstsq(normals[slack <= 0], distances[slack <= 0])[0] if step is None else step)
     return None
 
 

@@ -19,16 +19,14 @@ from scipy import sparse
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.gp.inequalities import Inequalities, Linear, Quadratic
+from emulate.labels.conditioning import condition
 from emulate.labels.containers import Container, variable_names
-from emulate.labels.links import IDENTITY, Link
-from emulate.labels.nonlinear import Transformed
 from emulate.labels.outputs import Field, OutputLayout
 from emulate.labels.predicting import Query
 from emulate.labels.quantities import Quantity
 from emulate.labels.wording import listing
 from emulate.settings import Settings
-from emulate.strategies.contract import Grid, Posterior
-from emulate.strategies.truncation import Screened, Truncated
+from emulate.strategies.contract import Grid
 
 TYPICAL_RUNS = 4
 
@@ -153,7 +151,7 @@ def constrained(query: Query, constraints: Any, seed: int) -> Query:
         except InputError as error:
             raise InputError(f"Cannot apply the constraint {type(constraint).__name__}. {error}") from error
     return replace(
-        query, posterior=_condition(query.posterior, Inequalities.of(stated, query.layout.size), seed)
+        query, posterior=condition(query.posterior, Inequalities.of(stated, query.layout.size), seed)
     )
 
 
@@ -191,7 +189,7 @@ def _form(given: Any, layout: OutputLayout) -> Any:
 
 def _dimensions(dims: Any, field: Field) -> list[str]:
     """Dimensions by name. The axes of a plain array go by their number, counting the runs as 0."""
-    listed = [dims] if np.isscalar(dims) else dims
+    listed = dims if pd.api.types.is_list_like(dims) else [dims]
     names = [dim if isinstance(dim, str) else f"dim_{dim}" for dim in listed]
     if unknown := [name for name in names if name not in field.sizes]:
         raise InputError(
@@ -212,37 +210,3 @@ def _between(
     if not len(finite):
         raise InputError("It sets no limit on any value. Give lower= or upper=.")
     return sparse.vstack([weights, -weights], format="csr")[finite], limits[finite]
-
-
-def _condition(posterior: Posterior, inequalities: Inequalities, seed: int) -> Posterior:
-    if posterior.gaussian:
-        return Truncated.of(posterior, inequalities, seed)
-    if isinstance(posterior, Transformed):
-        posterior = replace(
-            posterior, inner=_condition(posterior.inner, _modelled(inequalities, posterior.link), seed)
-        )
-    return Screened.of(posterior, inequalities, seed)
-
-
-def _modelled(inequalities: Inequalities, link: Link) -> Inequalities:
-    """Those constraints that are again linear or quadratic in the modelled values. Draws are screened for the rest.
-
-    A link is increasing, so it keeps a bound a bound, and keeps two values that share it in order.
-    """
-    f, c = inequalities.f, inequalities.c
-    changed = (link.kinds != IDENTITY) | np.isfinite(link.lower) | np.isfinite(link.upper)
-    counts, starts, plain = np.diff(f.indptr), f.indptr[:-1], abs(f) @ changed == 0
-
-    rows = np.flatnonzero(~plain & (counts == 1))
-    cells, weights = f.indices[starts[rows]], f.data[starts[rows]]
-    own, limits = link.select(cells), -c[rows] / weights
-    inside = np.flatnonzero((limits > own.lower) & (limits < own.upper))
-    bounds = Linear(f[rows[inside]], -weights[inside] * own.select(inside).forward(limits[inside]))
-
-    rows = np.flatnonzero(~plain & (counts == 2) & (c == 0) & (f.sum(axis=1) == 0))
-    one, other = (link.select(f.indices[starts[rows] + side]) for side in (0, 1))
-    alike = (one.kinds == other.kinds) & (one.lower == other.lower) & (one.upper == other.upper)
-    kept = np.append(np.flatnonzero(plain), rows[alike])
-
-    quadratics = [q for q in inequalities.quadratics if not (abs(q.A) @ changed + abs(q.f) @ changed).any()]
-    return Inequalities.of([bounds, Linear(f[kept], c[kept]), *quadratics], f.shape[1])

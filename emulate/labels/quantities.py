@@ -88,8 +88,8 @@ def _polynomial(function: Applied, typical: Array) -> Quantity:
     if _reproduces(quantity, function, trials):
         return quantity
     raise InputError(
-        "Its function is neither linear nor quadratic in the outputs. Multiply a ratio out, square a root, or "
-        "bound every value in place of their maximum; or derive() the quantity and constrain that emulator."
+        "Its function is neither linear nor quadratic in the outputs. Multiply a ratio out, square a root, "
+        "or bound every value in place of their maximum; or derive() it and constrain that emulator."
     )
 
 
@@ -124,6 +124,6 @@ def _refuse_large(evaluations: int, function: Applied) -> None:
     if evaluations * function.source.full_size > 2 * MOST_PROBED:
         raise InputError(
             f"Finding its function's coefficients would take {evaluations:,} evaluations on "
-            f"{function.source.full_size:,} outputs. Name variables instead, use Sum, Linear or Quadratic, or "
-            "first derive() the outputs that you need. The function must be linear or quadratic."
+            f"{function.source.full_size:,} outputs. Name variables instead, use Sum, Linear or Quadratic, "
+            "or first derive() the outputs that you need. The function must be linear or quadratic."
         )

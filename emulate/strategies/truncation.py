@@ -6,6 +6,7 @@ distribution, and joint draws drive every point's chain with the inner posterior
 each point's distribution exact, and the dependence between points as it was wherever no constraint binds.
 """
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from emulate.arrays import Array, blocks
-from emulate.errors import InputError
+from emulate.errors import DataWarning, InputError
 from emulate.gp.inequalities import ROUNDED_SPREAD, Inequalities
 from emulate.gp.walls import Walls, find_inside, run_chain
 from emulate.parallel import map_threads
@@ -29,6 +30,8 @@ LEAD_IN = 4
 PATIENCE = 10**5
 # A wall that draws would cross less often than this is left out of the chain, and only checked.
 NEGLIGIBLE = 1e-12
+# Constraints that the prediction gives less than this probability are taken to contradict it.
+CONTRADICTION = 1e-9
 # No latent is known better than this share of its mean. Without the floor, rounding in the mean at a
 # training run could lie any number of standard deviations beyond a limit that the run sits on.
 LEAST_SPREAD = 1e-6
@@ -69,7 +72,9 @@ class Conditioned(Posterior):
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
         def at(point: Array) -> Array:
-            return np.quantile(self.sample(point, DRAWS, np.random.default_rng(self.seed))[:, 0], q, axis=0)
+            draws = self.sample(point, DRAWS, np.random.default_rng(self.seed))[:, 0]
+            # NumPy sorts contiguous rows several times faster than it selects from columns.
+            return np.quantile(np.sort(np.ascontiguousarray(draws.T)), q, axis=1)
 
         return np.reshape(map_threads(at, x[:, None], description="Constraining"), marginals.mean.shape)
 
@@ -94,9 +99,9 @@ class Screened(Conditioned):
             if tried >= FAIR_TRIAL and (fewest := accepted[points].min()) < LEAST_ACCEPTED * tried:
                 raise InputError(
                     f"At one point only {fewest:.0f} of {tried:,} draws satisfy the constraints. The outputs "
-                    "that they concern are not Gaussian, because of a transform, bounds=, a nonlinear derive() "
-                    "or a rollout, so they can only be imposed by discarding draws. Constrain an emulator "
-                    "without that step, or loosen them."
+                    "that they concern are not Gaussian, because of a transform, bounds=, a nonlinear "
+                    "derive() or a rollout, so they can only be imposed by discarding draws. Constrain an "
+                    "emulator without that step, or loosen them."
                 )
             tries = int(np.clip(VALUES_PER_BLOCK // (len(slots) * len(points) * outputs), 1, tries))
             offered = self.inner.sample(x[points], tries * len(slots), rng).reshape(-1, outputs)
@@ -110,12 +115,13 @@ class Screened(Conditioned):
         return draws
 
     def latent(self, x: Array) -> Moments:
-        def moments(point: Array) -> Moments:
-            draws = self.draw(point, DRAWS, np.random.default_rng(self.seed))[:, 0]
-            return Moments(draws.mean(axis=0), draws.var(axis=0, ddof=1))
+        mean, variance = np.empty((2, len(x), len(self.inner.offset)))
 
-        results = map_threads(moments, x[:, None], description="Constraining")
-        mean, variance = np.reshape(results, (len(x), 2, len(self.inner.offset))).swapaxes(0, 1)
+        def fill(at: int) -> None:
+            draws = self.draw(x[[at]], DRAWS, np.random.default_rng(self.seed))[:, 0]
+            mean[at], variance[at] = draws.mean(axis=0), draws.var(axis=0, ddof=1)
+
+        map_threads(fill, range(len(x)), description="Constraining")
         return Moments(self.inequalities.settle(mean), variance)
 
 
@@ -183,7 +189,7 @@ class Truncated(Conditioned):
         dof, rng = self.inner.dof, np.random.default_rng(seed)
         walls = self.inequalities.whiten(point.mean, point.factor, RUN_PRECISION)
         start = find_inside(walls, rng)
-        if walls.flat < len(walls.constant):
+        if walls.curved:
             return _run_in_span(walls, start, velocities, rng, dof)
         reach = -special.stdtrit(dof, NEGLIGIBLE)
         near = walls.slack(start) < reach
@@ -228,6 +234,7 @@ def _run_in_span(
     """Run the chain in the few directions that the walls face. In the others, a velocity is itself a draw."""
     span = linalg.orth(walls.rows.T)
     size, facing = span.shape[1], velocities @ span
+    _warn_if_contradicted(float(start @ start), size, dof)
     uniform = rng.random(len(velocities))
     # Drawn in all directions, the burn-in is the same at neighbouring points even if their spans differ.
     burn_in = rng.standard_normal((BURN_IN, len(span))) @ span
@@ -237,3 +244,20 @@ def _run_in_span(
     if np.isfinite(dof):
         scale[:, 0] = np.sqrt((dof - 2 + (held**2).sum(axis=1)) / special.chdtri(dof + size, uniform))
     return scale * velocities + (held - scale * facing) @ span.T, span
+
+
+def _warn_if_contradicted(squared_distance: float, size: int, dof: float) -> None:
+    """If the simulator obeys the constraints, the region is no further from the mean than its own run is."""
+    if squared_distance == 0:
+        return
+    if np.isfinite(dof):
+        chance = special.fdtrc(size, dof, squared_distance * dof / (dof - 2) / size)
+    else:
+        chance = special.chdtrc(size, squared_distance)
+    if chance < CONTRADICTION:
+        warnings.warn(
+            "At some points the constraints contradict the prediction, so the result there lies far from "
+            "what the runs support. Check the constraints' signs and units, and that the runs obey them.",
+            DataWarning,
+            stacklevel=2,
+        )

@@ -85,6 +85,17 @@ def test_random_regions_match_rejection_sampling(seed, size, flat, curved):
     assert_mean(powers(draws), reference.mean(axis=0), slack=4 * stats.sem(reference))
 
 
+@given(st.integers(0, 10**6), st.sampled_from([2, 5, 20]))
+def test_a_small_region_among_many_curved_walls_is_found(seed, size):
+    rng = np.random.default_rng(seed)
+    inside, constraints = 3 * rng.normal(size=size), []
+    for root, f in zip(rng.normal(size=(6, size, size)), 3 * rng.normal(size=(6, size)), strict=True):
+        form = (root, root @ root.T, -root @ root.T)[rng.integers(3)]
+        constraints.append(Quadratic(form, f, 0.1 - inside @ form @ inside - f @ inside))
+    (x,) = TruncatedGaussian(np.zeros(size), np.eye(size), constraints).sample(1, seed=0, burn_in=0)
+    assert all(x @ each.A @ x + each.f @ x + each.c >= 0 for each in constraints)
+
+
 def test_a_far_tail_has_the_closed_form_distribution():
     draws = TruncatedGaussian([0.0], [[4.0]], lower=60).sample(20_000, seed=0)[::10, 0]
     assert stats.kstest(draws, stats.truncnorm(30, np.inf, scale=2).cdf).pvalue > 0.001
