@@ -1,6 +1,6 @@
 """Carrying a mean and a covariance through a function, and through its iteration.
 
-Shapes: m series, T steps, s states, a drivers, k results, j sources of uncertainty.
+Shapes: m series, T steps, s states, a drivers, k results, j draws.
 """
 
 from collections.abc import Callable
@@ -51,32 +51,51 @@ def regression(covariance: Array, cross: Array) -> Array:
 
 
 class Belief(NamedTuple):
-    """A Gaussian whose covariance is `shared @ shared.T + own`.
+    """A Gaussian, as its mean and its response to each of j draws of everything that is uncertain.
 
     A process errs the same way each time that a path comes by, so its errors add up where noise would
-    cancel. `shared` holds the response to each of the sources of that error.
+    cancel. A covariance of the state alone would forget that; the responses remember it.
     """
 
     mean: Array  # (m, s)
-    shared: Array  # (m, s, j)
-    own: Array  # (m, s, s)
+    responses: Array  # (m, s, j)
 
     @property
     def covariance(self) -> Array:
-        return self.shared @ np.swapaxes(self.shared, 1, 2) + self.own
+        return self.responses @ self.responses.mT / self.responses.shape[2]
 
 
-def propagate(function: Uncertain, errors: Callable[[Array], Array], belief: Belief, drive: Array) -> Belief:
+def propagate(
+    function: Uncertain, errors: Callable[[Array], Array], belief: Belief, drive: Array, normals: Array
+) -> Belief:
     """The belief about the results of a function of the state and the (m, a) drivers, side by side.
 
-    `errors` gives, for such points, the (m, k, j) response of the function to each source of error.
+    `errors` gives (m, k, j) draws of the function's own error at such points. The (m, k, j) `normals` stand
+    for its noise, and for the spread that its curvature adds.
     """
     drivers = np.repeat(drive, 2 * belief.mean.shape[1], axis=0)
     covariance = belief.covariance
     matched = match_moments(lambda states: function(np.hstack([states, drivers])), belief.mean, covariance)
-    carried = regression(covariance, matched.cross) @ belief.shared
-    own = matched.covariance - carried @ np.swapaxes(carried, 1, 2)
-    return Belief(matched.mean, carried + errors(np.hstack([belief.mean, drive])), own)
+    slopes = regression(covariance, matched.cross)
+    left = np.einsum("mkk->mk", matched.covariance - slopes @ matched.cross)
+    fresh = errors(np.hstack([belief.mean, drive])) + np.sqrt(np.maximum(left, 0))[..., None] * normals
+    return Belief(matched.mean, slopes @ belief.responses + fresh)
+
+
+def linear_response(slopes: Array, pushes: Array, past: Array, limit: float) -> Array:
+    """How a rollout's values (..., T, k, j) answer to j sets of small pushes of that shape on its steps.
+
+    `slopes` (..., T, k, lags · k) are the derivatives of each step with respect to the values before it, and
+    `past` (..., lags, k, j) is the response before the first step. An unstable response stops at `limit`.
+    """
+    lags = past.shape[-3]
+    response = np.concatenate([past, pushes], axis=-3)
+    for time in range(pushes.shape[-3]):
+        latest = response[..., time : time + lags, :, :].reshape(*past.shape[:-3], -1, past.shape[-1])
+        now = response[..., time + lags, :, :]
+        now += slopes[..., time, :, :] @ latest
+        np.clip(now, -limit, limit, out=now)
+    return response[..., lags:, :, :]
 
 
 def _decomposed(covariance: Array) -> tuple[Array, Array, Array]:

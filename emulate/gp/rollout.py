@@ -71,3 +71,9 @@ def starting_at(values: Array, count: int, error_lags: int = 0) -> History:
     """`count` paths from each of the pasts (m, lags, k) or (c, m, lags, k), with no errors so far."""
     values = np.broadcast_to(values, (count, *values.shape[-3:]))
     return History(values, np.zeros((*values.shape[:2], error_lags, values.shape[3])))
+
+
+def widened(low: Array, high: Array, spans: float) -> tuple[Array, Array]:
+    """A range that reaches further, on each side, by this many times its own width."""
+    margin = spans * (high - low) + 1e-9 * np.maximum(np.abs(low), np.abs(high))
+    return low - margin, high + margin

@@ -3,16 +3,22 @@
 Shapes: c draws, m points, p inputs, k columns.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from emulate.arrays import Array, blocks
-from emulate.gp.model import Model, jitter
+from emulate.errors import InputError
+from emulate.gp.fitting import fit_process
+from emulate.gp.model import Model
 from emulate.gp.paths import Spectrum
-from emulate.gp.process import Process
+from emulate.gp.process import ExpandedProcess
+from emulate.gp.settings import GP
 
 WAVES = 256
+EXACT_ROWS = 1500
 # A block of kernel values and its temporaries stay in the processor's own cache.
 BLOCK_VALUES = 2**15
 
@@ -29,37 +35,40 @@ class Surfaces:
     wave_weights: Array | None = None  # (c, 2 · waves, k)
 
     @classmethod
-    def mean_of(cls, process: Process) -> "Surfaces":
+    def mean_of(cls, process: ExpandedProcess) -> "Surfaces":
         """The predictive mean, as a single surface."""
-        s = process.solution
-        return cls(process.model, s.features, s.coefficients[None], s.weights[None])
+        centres, coefficients, weights = process.expansion()
+        return cls(process.model, centres, coefficients[None], weights[None])
 
     @classmethod
-    def deviations_of(cls, process: Process, count: int, rng: np.random.Generator) -> "Surfaces":
-        """Draws of the process less its mean and without its nugget, by Matheron's rule."""
+    def deviations_of(
+        cls, process: ExpandedProcess, count: int, rng: np.random.Generator, scale: float = 1.0
+    ) -> "Surfaces":
+        """Draws of the process less its mean and without its nugget, by Matheron's rule, times `scale`."""
         spectrum = Spectrum.draw(process, WAVES, rng)
         columns = len(process.variances)
         normals = rng.standard_normal((2 * WAVES, count * columns), dtype=np.float32).astype(float)
-        s = process.solution
-        noise = np.sqrt(process.model.nugget + jitter(len(s.features)))
-        values = spectrum(s.features) @ normals + noise * rng.standard_normal(
-            (len(s.features), count * columns)
-        )
-        coefficients, residuals = s.whitened.regress(-values)
-        centres, weights = s.features, s.whitened.inverse_root.T @ residuals
+        centres, coefficients, weights = process.correction(lambda at: spectrum(at) @ normals, rng)
 
         def by_draw(values: Array) -> Array:
-            scaled = values.reshape(len(values), count, columns) * np.sqrt(process.variances)
+            scaled = values.reshape(len(values), count, columns) * scale * np.sqrt(process.variances)
             return np.ascontiguousarray(scaled.transpose(1, 0, 2))
 
         waves = by_draw(normals * np.tile(spectrum.amplitudes, 2)[:, None]).astype(np.float32)
         return cls(process.model, centres, by_draw(coefficients), by_draw(weights), spectrum, waves)
 
     @classmethod
-    def draws_of(cls, process: Process, count: int, rng: np.random.Generator, mirrored: bool) -> "Surfaces":
+    def draws_of(
+        cls,
+        process: ExpandedProcess,
+        count: int,
+        rng: np.random.Generator,
+        mirrored: bool,
+        scale: float = 1.0,
+    ) -> "Surfaces":
         """Draws of the process without its nugget. If `mirrored`, the second half reflects the first."""
         mean = cls.mean_of(process)
-        drawn = cls.deviations_of(process, count // 2 if mirrored else count, rng)
+        drawn = cls.deviations_of(process, count // 2 if mirrored else count, rng, scale)
         extend = mirror if mirrored else np.asarray
         return replace(
             drawn,
@@ -106,6 +115,36 @@ class Surfaces:
         """In single precision: that is ten times as fast, and errs by less than the jitter does."""
         phases = (features @ self.spectrum.frequencies).astype(np.float32)  # type: ignore[union-attr]
         return np.hstack([np.cos(phases), np.sin(phases)])
+
+
+def require_surfaces(gp: GP, user: str) -> None:
+    """Refuse the options under which a process has no draws of this form."""
+    gp.check()
+    gp.require_stationary(user)
+    if gp.inference == "mcmc" or gp.approximation == "neighbours":
+        raise InputError(
+            f"{user} follows each path along one draw of one kernel, which inference='mcmc' and "
+            "approximation='neighbours' do not give. Use inference='map', and 'inducing' for many points."
+        )
+
+
+def fit_for_iteration(
+    gp: GP, x: Array, y: Array, levels: tuple[int, ...] = (), seed: int = 0, start: Model | None = None
+) -> ExpandedProcess:
+    """`fit_process`, turning to inducing points sooner: every step of every path visits each centre."""
+    if gp.approximation == "auto" and len(x) > EXACT_ROWS:
+        gp = replace(gp, approximation="inducing")
+    return cast(ExpandedProcess, fit_process(gp, x, y, levels, seed=seed, start=start))
+
+
+def side_by_side(functions: Sequence[Callable[[Array], Array]], x: Array) -> Array:
+    """The columns of several functions at the same points."""
+    return np.concatenate([function(x) for function in functions], axis=-1)
+
+
+def noise_of(processes: Sequence[ExpandedProcess]) -> Array:
+    """The variance of the nugget, which surfaces leave out, for the columns of these processes."""
+    return np.concatenate([np.empty(0), *(each.model.nugget * each.variances for each in processes)])
 
 
 def mirror(draws: Array) -> Array:

@@ -12,6 +12,7 @@ from emulate.arrays import Array, Seed
 from emulate.diagnostics.trials import on_series
 from emulate.diagnostics.validation import Validation
 from emulate.errors import InputError
+from emulate.gp.rollout import widened
 from emulate.labels import modelfile
 from emulate.labels.clock import check_step
 from emulate.labels.prediction import Prediction
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 PATHS = 200
 HELD_OUT_SHARE = 1 / 3
+# How far beyond the training range, in widths of that range, a value is outside it, and a path has diverged.
+MARGIN, DIVERGED_SPANS = 0.1, 10
 # Paths and their noise take 12 GB at this many values.
 MOST_VALUES = 500_000_000
 
@@ -102,7 +105,17 @@ class DrivenModel(SeriesModel, ABC):
         drive, known, timeline = self._read_start(u, initial, PATHS)
         with single_threaded():
             draws = self.system_.ensemble(drive, known, np.random.default_rng(self.seed))
-        return self.outputs_.prediction_from_draws(timeline.times, _at_times(draws, timeline))
+        draws = _at_times(draws, timeline)
+        u_seen, y_seen = (np.vstack([getattr(each, name) for each in self.records_]) for name in "uy")
+        if (lost := _outside(draws, y_seen, DIVERGED_SPANS)).any():
+            warn(
+                f"{lost.any(axis=1).mean():.0%} of the paths diverge far beyond the measured outputs, the first "
+                f"at {timeline.times[lost.any(axis=0).argmax()]}. Use fewer lags, or train on inputs like these."
+            )
+        beyond = _outside(drive[timeline.steps], u_seen, MARGIN) | _outside(
+            draws.mean(axis=0), y_seen, MARGIN
+        )
+        return replace(self.outputs_.prediction_from_draws(timeline.times, draws), beyond=beyond)
 
     def sample(self, u: Any, count: int = 1, *, initial: Any = None, seed: Seed = None) -> Any:
         """Whole simulated paths, along a leading dimension "draw"."""
@@ -255,6 +268,11 @@ def _bridged(u: Array) -> Array:
     return np.column_stack(
         [np.interp(steps, steps[~gap], own[~gap]) for own, gap in zip(u.T, gaps.T, strict=True)]
     )
+
+
+def _outside(values: Array, seen: Array, spans: float) -> Array:
+    low, high = widened(np.nanmin(seen, axis=0), np.nanmax(seen, axis=0), spans)
+    return ((values <= low) | (values >= high)).any(axis=-1, where=low < high)
 
 
 def _at_times(draws: Array, timeline: Timeline) -> Array:
