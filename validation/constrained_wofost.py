@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from common import timed
 
 import emulate as em
 from emulate.diagnostics.scores import varies
@@ -59,9 +58,8 @@ def main():
     data = xr.load_dataset(options.data / "ensembles" / "wofost.nc")
     train, test = (data.isel(run=data.split.values == split) for split in ("train", "test"))
     emulator = em.Emulator(options.strategy).fit(train.x, train[VARIABLES])
-    emulator.sample(test.x[:1], constraints=CONSTRAINTS)  # compiles the sampler
-    free, free_seconds = timed(emulator.sample, test.x, options.draws, seed=0)
-    held, held_seconds = timed(emulator.sample, test.x, options.draws, seed=0, constraints=CONSTRAINTS)
+    free = emulator.sample(test.x, options.draws, seed=0)
+    held = emulator.sample(test.x, options.draws, seed=0, constraints=CONSTRAINTS)
     with_grain = emulator.sample(test.x, options.draws, seed=0, constraints=WITH_GRAIN)
 
     rows = {}
@@ -82,7 +80,6 @@ def main():
     for label, runs in (("at least", resting), ("fewer than", ~resting)):
         before, after = (scores(draws.TAGP.values[:, runs], observed[runs])["crps"] for draws in (free, held))
         print(f"{runs.sum()} runs with {label} {RESTING_DAYS} flat days: TAGP CRPS x {after / before:.2f}")
-    print(f"Truncated draws took {held_seconds / free_seconds:.1f} times as long as free ones.")
 
 
 if __name__ == "__main__":
