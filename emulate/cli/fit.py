@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import emulate as em
+from emulate.cli.forcing import Forcing, forcing_file, open_forced
 from emulate.cli.options import (
     Groups,
     Json,
@@ -32,17 +33,19 @@ def fit(
     files: RunFiles,
     modelling: Modelling,
     strategy: Annotated[
-        str,
+        str | None,
         Option(
             metavar="NAME",
-            help="stack, pca, separable, independent, lmc, convolution, outputs-as-inputs or dynamic.",
+            help="stack (the default), pca, separable, independent, lmc, convolution, outputs-as-inputs or "
+            "dynamic (the default with --forcing).",
         ),
-    ] = "stack",
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A strategy's option: components=10, gp.kernel=matern32."),
     ] = None,
     groups: Groups = None,
+    forcing: Forcing = None,
     report: Report = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -55,15 +58,17 @@ def fit(
     emulate fit runs/ --design design.csv -o model.nc
     emulate fit "out_*.nc" -d design.xlsx -v gpp --bounds 0: -o gpp.nc
     """
+    sources = [*files.paths, forcing_file(forcing)]
     # An earlier model in the folder of the runs is no input.
-    check_output(output, *([] if is_model_file(output) else files.paths))
-    check_output(report, output, *files.paths)
+    check_output(output, *([] if is_model_file(output) else sources))
+    check_output(report, output, *sources)
+    strategy = strategy or ("dynamic" if forcing else "stack")
     emulator = em.Emulator(
         _strategy(strategy, split_settings(settings, "--set")), seed, **modelling.keywords()
     )
-    runs = files.open(also=groups)
+    runs, driving = open_forced(files, forcing, groups)
     x, related = split_groups(runs, groups)
-    emulator.fit(x, runs.outputs, dim=runs.dim, groups=related).save(output)
+    emulator.fit(x, runs.outputs, dim=runs.dim, groups=related, forcing=driving).save(output)
     text = f"{emulator}\nWrote {output}."
     data = {"model": output, **emulator.summary(), "problems": [one._asdict() for one in runs.problems]}
     if report is not None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import emulate as em
+from emulate.cli.forcing import read_labelled
 from emulate.cli.options import (
     Decimal,
     IdColumn,
@@ -36,6 +37,12 @@ def predict(
         list[str] | None,
         Option("--variables", "--variable", "-v", metavar="NAMES", help="Outputs to write. Default: all."),
     ] = None,
+    forcing: Annotated[
+        Path | None, Option(metavar="FILE", help="For a dynamic emulator: the forcing to run under.")
+    ] = None,
+    initial: Annotated[
+        Path | None, Option(metavar="FILE", help="For a dynamic emulator: the state to start from.")
+    ] = None,
     id_column: IdColumn = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -48,16 +55,25 @@ def predict(
     \b
     emulate predict model.nc points.csv -o predictions.nc --interval 0.95
     """
+    from emulate.ensembles.ensemble import RUN
     from emulate.ensembles.writing import check_suffix, write_dataset
 
     check_suffix(output)
-    check_output(output, model, table)
+    check_output(output, model, table, forcing, initial)
     emulator = load_emulator(model)
     given = em.read_table(
         table, id_column=id_column, keep=emulator.inputs_.names, decimal=decimal, sheet=sheet
     )
     points = emulator.inputs_.table(given)
-    prediction = emulator.predict(points, chunks=None if emulator.outputs_.container.tabular else "auto")
+    state = read_labelled(initial, decimal)
+    if state is not None and state.sizes.get(RUN) == 1:
+        state = state.squeeze(RUN, drop=True)
+    prediction = emulator.predict(
+        points,
+        chunks=None if emulator.outputs_.container.tabular else "auto",
+        forcing=read_labelled(forcing, decimal),
+        initial=state,
+    )
     dataset = _only(prediction.to_dataset(interval), split_names(variables), emulator.outputs_.names)
     [dim] = prediction.leading
     free = [name for name in points if name not in dataset.variables and name not in dataset.dims]

@@ -139,7 +139,7 @@ class Reader:
             return combine(pieces)
         present = {str(name): array for piece in pieces for name, array in piece.data_vars.items()}
         offered = [name for name, array in present.items() if along is None or along in array.dims]
-        if absent := [name for name in self.variables if name not in offered]:
+        if absent := [name for name in self.variables if name not in present]:
             raise _LacksVariableError(f"The outputs lack {absent[0]!r}. Give variables= from {offered}.")
         inputs = self.inputs or () if self.design is None else self.design.columns
         wanted = {*self.variables, *inputs, *(set(present) - set(offered))}

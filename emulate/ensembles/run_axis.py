@@ -59,6 +59,10 @@ def along_runs(
     first = {name: outputs.variables[name].isel({dim: 0}, missing_dims="ignore") for name in repeated}
     static = [name for name, array in outputs.data_vars.items() if dim not in array.dims]
     outputs = outputs.assign_coords(first).set_coords(static)
+    if not outputs.data_vars:
+        raise InputError(
+            f"There is nothing to emulate: no variable among {static} has the dimension {dim!r}."
+        )
     free = free_dimension({*outputs.variables, *outputs.dims} - {dim})
     outputs = outputs.rename({dim: free}) if free != dim else outputs
     try:

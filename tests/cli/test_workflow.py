@@ -1,6 +1,7 @@
 import json
 import shlex
 from contextlib import chdir
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -163,6 +164,30 @@ def test_a_scheduler_does_the_work(emulate):
         emulate(f"predict model.nc points.csv -o remote.nc --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
     xr.testing.assert_equal(xr.load_dataset("remote.nc"), xr.load_dataset("local.nc"))
+
+
+def test_a_dynamic_emulator_runs_under_new_forcing(emulate):
+    def respond(decay, rain, start=0.0):
+        return list(accumulate(rain[1:], lambda water, fall: decay * water + fall, initial=start))
+
+    decays, rain = np.linspace(0.3, 0.7, 6), np.random.default_rng(0).random((2, 15))
+    variables = {
+        "water": (("run", "year"), [respond(decay, rain[0]) for decay in decays]),
+        "rain": ("year", rain[0]),
+    }
+    xr.Dataset(variables | {"decay": ("run", decays)}, {"year": range(2000, 2015)}).to_netcdf("bucket.nc")
+    pd.DataFrame({"year": range(2000, 2015), "rain": rain[1]}).to_csv("rain.csv", index=False)
+    Path("decay.csv").write_text("decay\n0.5\n0.6\n")
+    Path("start.csv").write_text("water\n0.4\n")
+    emulate("fit bucket.nc --inputs decay -v water --forcing rain -o bucket_model.nc")
+    emulate("predict bucket_model.nc decay.csv --forcing rain.csv --initial start.csv -o water.nc")
+    np.testing.assert_allclose(xr.load_dataset("water.nc").water[0], respond(0.5, rain[1], 0.4), atol=0.02)
+    assert (
+        json.loads(emulate("validate bucket_model.nc bucket.nc --inputs decay --json").out)["scores"][
+            "water"
+        ]["r2"]
+        > 0.99
+    )
 
 
 def test_demo(emulate, folder):
