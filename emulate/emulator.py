@@ -13,6 +13,7 @@ from emulate.errors import InputError
 from emulate.labels import modelfile
 from emulate.labels.constraints import constrained
 from emulate.labels.derived import Derivation
+from emulate.labels.forcing import Positions, split_forcing, times_in
 from emulate.labels.inputs import InputLayout
 from emulate.labels.intake import Batch, Intake
 from emulate.labels.lineage import Lineage, observed_outputs
@@ -23,6 +24,7 @@ from emulate.labels.places import relocate
 from emulate.labels.predicting import Query, points_per_chunk
 from emulate.labels.prediction import Prediction
 from emulate.labels.recipe import Recipe
+from emulate.labels.scenarios import Scenario, numbered, steady_link, with_forcing
 from emulate.labels.screening import Omissions
 from emulate.settings import Settings, check_choice, check_count
 from emulate.state import storable
@@ -70,40 +72,80 @@ class Emulator(Settings):
     intake_: Intake = field(init=False)
     lineage_: Lineage | None = field(init=False)  # None once a derived emulator has been through a file
 
-    def fit(self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None) -> Self:
+    def fit(
+        self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None, forcing: Any = None
+    ) -> Self:
         """Learn from runs with inputs `x` and outputs `y`, joined by label where both have labels.
 
         `dim` is the run dimension of `y`, needed only where that is ambiguous. Runs with the same value
         of `groups`, which may be the name of a coordinate, stay together whenever runs are held out.
+        `forcing` is for `Dynamic`: the series that drove the runs, or the names of those variables in `y`.
         """
-        return self._learn(Batch.of(pair(x, y, dim), groups), self.categorical)
+        y, forcing = split_forcing(y, forcing)
+        paired = pair(x, y, dim)
+        batch = with_forcing(Batch.of(paired, groups), paired, forcing, resolve(self.strategy), None)
+        return self._learn(batch, self.categorical)
 
-    def add_runs(self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None) -> Self:
+    def add_runs(
+        self, x: Any, y: Any, *, dim: str | int | None = None, groups: Any = None, forcing: Any = None
+    ) -> Self:
         """Learn from further runs as well as the earlier ones, starting from the present fit."""
         if self.derived_:
             raise InputError("Add the runs to the emulator that this one was derived from, and derive again.")
+        y, forcing = split_forcing(y, forcing, self.intake_.drivers)
         paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
-        batch = self.intake_.followed_by(Batch.of(paired, groups, self.outputs_.unmasked()))
+        added = Batch.of(paired, groups, self.outputs_.unmasked())
+        added = with_forcing(added, paired, forcing, resolve(self.strategy), self.intake_.drivers)
+        batch = self.intake_.followed_by(added)
         return self._learn(batch, list(self.inputs_.categories), self.lineage_)
 
     def predict(
-        self, x: Any, *, at: Any = None, constraints: Any = None, chunks: int | str | None = None
+        self,
+        x: Any,
+        *,
+        at: Any = None,
+        constraints: Any = None,
+        chunks: int | str | None = None,
+        forcing: Any = None,
+        initial: Any = None,
     ) -> Prediction:
         """The distribution of every output at each point of `x`.
 
         `at` gives other times or places than the runs have, for `OutputsAsInputs`. `constraints`, such as
         `[Bounds("lai", lower=0), Monotone("biomass")]`, truncate the distribution at each point. With
-        `chunks` (points to a chunk, or "auto") or Dask-backed `x`, the results are lazy.
+        `chunks` (points to a chunk, or "auto") or Dask-backed `x`, the results are lazy. `forcing` and
+        `initial` are as for `under`, and may also differ between the points.
         """
-        query = self._query(x, at, constraints)
+        query = self._query(x, at, constraints, Scenario(forcing, initial))
         points = points_per_chunk(x, chunks, query.layout)
         return query.predict() if points is None else query.predict_lazily(points)
 
     def sample(
-        self, x: Any, n: int = 1, *, seed: Seed = None, at: Any = None, constraints: Any = None
+        self,
+        x: Any,
+        n: int = 1,
+        *,
+        seed: Seed = None,
+        at: Any = None,
+        constraints: Any = None,
+        forcing: Any = None,
+        initial: Any = None,
     ) -> Any:
         """`n` draws, joint over the points and the outputs, along a leading dimension "draw"."""
-        return self._query(x, at, constraints).sample(n, np.random.default_rng(seed))
+        return self._query(x, at, constraints, Scenario(forcing, initial)).sample(n, seed)
+
+    def under(self, forcing: Any = None, *, initial: Any = None, times: Any = None) -> "Emulator":
+        """This `Dynamic` emulator with its scenario fixed, as `derive` and the studies need it.
+
+        The outputs are at the times of `forcing`, or at `times`: labels, or a number of steps. `initial` is
+        the state at the first of them; by default it is emulated from the inputs.
+        """
+        bound = copy(self)
+        bound.posterior_, bound.intake_ = Scenario(forcing, initial, times).shared(
+            self.posterior_, self.intake_, self.derived_
+        )
+        bound.lineage_ = self.lineage_ and self.lineage_.over(bound.intake_)
+        return bound
 
     def derive(self, function: Callable[[Any], Any], *, draws: int = 512) -> "Emulator":
         """The emulator of `function(y)`. The function may be written for one run or for a stack of them.
@@ -113,7 +155,7 @@ class Emulator(Settings):
         """
         check_count("draws", draws, 16)
         rows = np.linspace(0, len(self.training_.x) - 1, TYPICAL_RUNS).astype(int)
-        typical = self.posterior_.marginals(self.training_.x[rows]).mean
+        typical = self.posterior_.marginals(numbered(self.training_).x[rows]).mean
         derivation = Derivation.learn(function, self.outputs_, typical, draws, self.seed)
         derived = copy(self)
         derived.posterior_ = derivation.posterior(self.posterior_)
@@ -131,6 +173,8 @@ class Emulator(Settings):
         groups: Any = None,
         dim: str | int | None = None,
         raw: bool | None = None,
+        forcing: Any = None,
+        initial: Any = None,
     ) -> "Validation":
         """Check the predictions and their error bars on new runs or, without any, by cross-validation.
 
@@ -138,7 +182,7 @@ class Emulator(Settings):
         "leave_one_out" is a quick and optimistic alternative. A derived emulator takes the simulator's
         outputs or the derived ones as `y`, and `raw` says which where that is unclear.
         """
-        from emulate.diagnostics import trials
+        from emulate.diagnostics import stepwise, trials
         from emulate.diagnostics.validation import Validation
 
         check_choice("method", method, ("refit", "leave_one_out"))
@@ -147,23 +191,32 @@ class Emulator(Settings):
                 "Give both x and y to validate on new runs. Give neither to cross-validate, which is "
                 "where method= and groups= apply."
             )
+        if x is None and (forcing is not None or initial is not None):
+            raise InputError("forcing= and initial= belong to new runs. Give x and y, or leave them out.")
         if x is None:
             training, outputs, runs = self.intake_.grouped(groups), self.outputs_, self.intake_.runs
             points = training.x
             if method == "leave_one_out":
                 trial = trials.leave_one_out(self.posterior_, training)
             else:
-                trial = trials.cross_validate(self._refitting(), training, folds, self.seed)
+                trial = trials.cross_validate(self._refitting(), numbered(training), folds, self.seed)
+            extras = stepwise.held_out_steps(self.posterior_)
         else:
+            y, forcing = split_forcing(y, forcing, self.intake_.drivers)
             paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
-            query = self._query(paired.x, warn_outside=False)
-            observed = observed_outputs(paired, self.intake_, self.lineage_, raw)
-            training = self.training_ if self.training_.y is not None else replace(self.training_, y=observed)
+            times = None if self.derived_ else times_in(paired.y, self.intake_.drivers)
+            scenario = Scenario(forcing, initial, times)
+            query = self._query(paired.x, scenario=scenario, positions=paired.positions, warn_outside=False)
+            observed = observed_outputs(
+                paired, replace(self.intake_, outputs=query.layout), self.lineage_, raw
+            )
+            training = stepwise.comparable(self.training_, query, observed)
             trial = trials.on_new_runs(query.posterior, training, query.x, observed, self.seed)
-            outputs, runs, points = query.layout, paired.runs, query.x
+            outputs, runs, points = query.layout, paired.runs, query.x[:, : training.x.shape[1]]
+            extras = stepwise.one_step_scores(query, observed)
         labels = runs.index if runs.index.nlevels > 1 else runs.index.rename(outputs.dim)
         inputs = self.inputs_.decode(points).set_axis(labels)
-        return Validation(trial, outputs, inputs, subject=repr(resolve(self.strategy)))
+        return Validation(trial, outputs, inputs, repr(resolve(self.strategy)), extras)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `emulate.load` reads. A failure leaves an existing file as it was."""
@@ -236,13 +289,21 @@ class Emulator(Settings):
         strategy = earlier.recipe.strategy if earlier else deepcopy(resolve(self.strategy))
         intake = Intake.of(batch, strategy, categorical)
         link = Link.learn(self.transform, self.bounds, intake.outputs, intake.training.y)
-        recipe = Recipe(strategy, int(self.seed), link)
+        recipe = Recipe(strategy, int(self.seed), steady_link(link, intake))
         previous = self.posterior_ if earlier and earlier.source.is_shaped_like(intake) else None
         self.posterior_ = recipe.fit(intake.training, previous)
         self.intake_, self.lineage_ = intake, Lineage(intake, recipe)
         return self
 
-    def _query(self, x: Any, at: Any = None, constraints: Any = None, warn_outside: bool = True) -> Query:
+    def _query(
+        self,
+        x: Any,
+        at: Any = None,
+        constraints: Any = None,
+        scenario: Scenario | None = None,
+        positions: Positions | None = None,
+        warn_outside: bool = True,
+    ) -> Query:
         """The one step from a user's points to what is evaluated there."""
         table = self.inputs_.table(x)
         points = self.inputs_.encode(table)
@@ -258,6 +319,7 @@ class Emulator(Settings):
                 )
             posterior, outputs = relocate(posterior, outputs, at)
         query = Query(points, point_labels(x, table), posterior, outputs, beyond)
+        query = (scenario or Scenario()).query(query, self.intake_, self.derived_, positions, warn_outside)
         return constrained(query, constraints, self.seed)
 
     def _refitting(self) -> Callable[[Array, Array], Posterior]:

@@ -1,5 +1,6 @@
 """The five types that outputs come in, to a Dataset and back."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -126,7 +127,7 @@ def index_coordinates(dim: str, index: pd.Index) -> xr.Coordinates:
 def variable_names(columns: pd.Index) -> list[str]:
     """The names that a table's columns go by."""
     names = ["_".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in columns]
-    if repeated := sorted(set(pd.Index(names)[pd.Index(names).duplicated()])):
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Several columns are named {listing(repeated)}. Give each its own name.")
     return names
 
@@ -162,7 +163,9 @@ def _from_table(table: pd.DataFrame) -> xr.Dataset:
     dim = table.index.name if isinstance(table.index.name, str) else RUN
     while dim in names:
         dim += "_"
-    columns = {name: (dim, _column(table.iloc[:, at], name)) for at, name in enumerate(names)}
+    columns = {
+        name: (dim, _column(column, name)) for name, (_, column) in zip(names, table.items(), strict=True)
+    }
     return xr.Dataset(columns, coords=index_coordinates(dim, table.index))
 
 
@@ -194,7 +197,7 @@ def _unpacked(dataset: xr.Dataset) -> xr.Dataset:
     dataset = dataset.rename({name: str(name) for name in dataset.data_vars if not isinstance(name, str)})
     packed = {
         name: xr.Variable(variable.dims, variable.data, variable.attrs)
-        for name, variable in dataset.data_vars.items()
+        for name, variable in dataset.data_vars.variables.items()
         if packing & set(variable.attrs) and variable.dtype.kind in "iuf"
     }
     if not packed:

@@ -28,7 +28,7 @@ def find_run_dimension(
     y: xr.Dataset, container: Container, runs: pd.Index, hints: set[Any], dim: str | int | None
 ) -> str:
     """The dimension of `y` that matches the `runs` of x. `hints` are the names that x gives to its runs."""
-    sizes = {str(name): y.sizes[name] for variable in y.data_vars.values() for name in variable.dims}
+    sizes = {str(name): size for each in y.data_vars.variables.values() for name, size in each.sizes.items()}
     shape = ", ".join(f"{name}: {size}" for name, size in sizes.items())
     if not sizes:
         raise InputError("y holds no values along any dimension. Give the outputs of every run.")

@@ -5,11 +5,12 @@ run-by-run Gram matrix of the complete outputs, so a gap borrows both from simil
 of its own run. The fill is the conditional mean, and the conditional variance goes into the error bars.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from emulate.arrays import Array, blocks
@@ -24,10 +25,34 @@ from emulate.strategies.contract import Training
 MOST_RUNS = 1000
 MOST_KERNELS = 8
 KERNEL_CELLS, SAMPLE_CELLS, GRAM_CELLS = 32, 500, 4000
-REFINEMENTS = 3
+MOST_ROUNDS, LEAST_GAIN = 10, 0.05
+HIDDEN_SHARE, LEAST_CHECKED = 0.05, 20
 # The outputs that a kernel is learned from must share this part of the runs that the first of them has.
 SHARED_RUNS = 0.75
 GRAM_WEIGHTS = (0.0, *10.0 ** np.arange(-5, 3))
+
+
+@dataclass(frozen=True, eq=False)
+class Filler:
+    """The conditional distribution of each output's gaps, given its other runs."""
+
+    precision: Array  # (runs, runs), up to each output's own scale
+    stretch: float = 1.0  # the factor by which the variance proved too small
+
+    def fill(self, y: Array) -> tuple[Array, Array]:
+        """Centred outputs with conditional means in their gaps, and each one's summed conditional variance."""
+        missing = np.isnan(y)
+        filled = np.where(missing, 0.0, y)
+        pull, doubt = self.precision @ filled, np.zeros(y.shape[1])
+        pattern = np.unique(np.packbits(missing, axis=0), axis=1, return_inverse=True)[1].ravel()
+        for columns in np.split(np.argsort(pattern), np.cumsum(np.bincount(pattern))[:-1]):
+            gap = np.flatnonzero(missing[:, columns[0]])
+            if 0 < len(gap) < len(y):
+                covariance = np.linalg.inv(self.precision[np.ix_(gap, gap)])
+                filled[np.ix_(gap, columns)] = -covariance @ pull[np.ix_(gap, columns)]
+                doubt[columns] = covariance.trace() / max(len(y) - len(gap) - LEAST_DOF, 1)
+        squares = np.einsum("nd,nd->d", filled, self.precision @ filled)
+        return filled, self.stretch * doubt * np.maximum(squares, 0)
 
 
 def fill_gaps(training: Training, seed: int) -> tuple[Training, Array | None]:
@@ -42,12 +67,12 @@ def fill_gaps(training: Training, seed: int) -> tuple[Training, Array | None]:
     variance, found = np.zeros(outputs), []
     for columns in _kernel_groups(training, gappy):
         sample = _some_columns(training.y, columns, SAMPLE_CELLS, rng)
-        precisions = [_precision(training, rows, sample[rows], complete[rows]) for rows in parts]
+        fillers = [_learn(training.x[rows], training.levels, sample[rows], complete[rows]) for rows in parts]
         for part in blocks(len(columns), runs, BLOCK_VALUES):
             y = np.asarray(training.y[:, columns[part]])
             filled = np.broadcast_to(_observed_mean(y), y.shape).copy()
-            for rows, precision in zip(parts, precisions, strict=True):
-                change, doubt = _condition(precision, y[rows] - filled[rows])
+            for rows, filler in zip(parts, fillers, strict=True):
+                change, doubt = filler.fill(y[rows] - filled[rows])
                 filled[rows] += change
                 variance[columns[part]] += doubt / runs
             at_run, at_column = np.nonzero(np.isnan(y))
@@ -70,8 +95,7 @@ def _kernel_groups(training: Training, gappy: Array) -> list[Array]:
 
 
 def _some_columns(y: Any, columns: Array, most: int, rng: np.random.Generator) -> Array:
-    chosen = np.asarray(y[:, np.sort(rng.permutation(columns)[:most])])
-    return rng.permutation(chosen, axis=1)
+    return np.asarray(y[:, np.sort(rng.permutation(columns)[:most])])
 
 
 def _observed_mean(y: Array) -> Array:
@@ -85,28 +109,45 @@ def _standardised(y: Array) -> Array:
     return centred / np.sqrt(_observed_mean(centred**2))
 
 
-def _precision(training: Training, runs: Array, sample: Array, complete: Array) -> Array:
-    """The precision across `runs`, learned from a sample of the outputs that have gaps."""
-    x, levels = training.x[runs], training.levels
+def _learn(x: Array, levels: tuple[int, ...], sample: Array, complete: Array) -> Filler:
+    """Learn how runs resemble each other from a sample of the outputs that have gaps."""
     sample = _standardised(sample)
     rows, columns = _shared_block(~np.isnan(sample))
+    if len(columns) < min(KERNEL_CELLS, sample.shape[1]) and sample.size > LEAST_CHECKED / HIDDEN_SHARE:
+        return _learn_from_fills(x, levels, sample, complete)
     known = sample[np.ix_(rows, columns)]
     model = fit_model(GP(), x[rows], known, levels) if known.size and len(rows) > LEAST_DOF else None
-    precision = _best_mix(model or plain_model(GP(), x, levels), x, complete, rows, known)
-    # Where gaps are scattered, few outputs share their runs, so the rest join in once they have been filled.
-    probed = min(KERNEL_CELLS, sample.shape[1])
-    for _ in range(REFINEMENTS if len(columns) < probed else 0):
-        known, others = np.hsplit(_condition(precision, sample)[0], [probed])
-        model = fit_model(GP(), x, known, levels)
-        precision = _best_mix(model, x, np.hstack([complete, others]), np.arange(len(x)), known)
-    return precision
+    return Filler(_best_mix(model or plain_model(GP(), x, levels), x, complete, rows, known))
+
+
+def _learn_from_fills(x: Array, levels: tuple[int, ...], sample: Array, complete: Array) -> Filler:
+    """Where few outputs share their runs, fill roughly, learn from that, and fill again while it helps.
+
+    Fills that confirm each other look surer than they are, so some known values are hidden as a check.
+    """
+    hidden = ~np.isnan(sample) & (np.random.default_rng(0).random(sample.shape) < HIDDEN_SHARE)
+    holed = np.where(hidden, np.nan, sample)
+    share_hidden = hidden.sum(axis=0) / np.maximum(np.isnan(holed).sum(axis=0), 1)
+    probed = np.arange(sample.shape[1]) % max(2, sample.shape[1] // KERNEL_CELLS) == 0
+    # Neighbouring outputs tend to be alike, which gives a start.
+    filled = pd.DataFrame(holed.T).interpolate(limit_direction="both").fillna(0).to_numpy().T
+    tried: list[tuple[float, Filler]] = []
+    for _ in range(MOST_ROUNDS):
+        known, others = filled[:, probed], np.hstack([complete, filled[:, ~probed]])
+        filler = Filler(_best_mix(fit_model(GP(), x, known, levels), x, others, np.arange(len(x)), known))
+        filled, doubt = filler.fill(holed)
+        error, expected = np.sum((filled - sample)[hidden] ** 2), doubt @ share_hidden
+        tried.append((error, replace(filler, stretch=error / expected if expected else 1)))
+        if len(tried) > 1 and error > (1 - LEAST_GAIN) * tried[-2][0]:
+            break
+    return min(tried, key=lambda each: each[0])[1]
 
 
 def _shared_block(present: Array) -> tuple[Array, list[int]]:
     """Most of the runs, and some outputs that all of those runs have."""
     counts = present.sum(axis=0)
     rows, columns = np.ones(len(present), dtype=bool), []
-    for column in np.argsort(-counts, kind="stable"):
+    for column in np.lexsort((np.random.default_rng(0).random(len(counts)), -counts)):
         if len(columns) < KERNEL_CELLS and (rows & present[:, column]).sum() >= SHARED_RUNS * counts.max():
             rows &= present[:, column]
             columns.append(int(column))
@@ -131,20 +172,3 @@ def _without_mean(covariance: Array) -> Array:
     precision = np.linalg.inv(covariance + 1e-10 * np.diag(covariance.diagonal()))
     total = precision.sum(axis=0)
     return precision - np.outer(total, total) / total.sum()
-
-
-def _condition(precision: Array, y: Array) -> tuple[Array, Array]:
-    """Centred outputs with conditional means in their gaps, and each one's summed conditional variance."""
-    missing = np.isnan(y)
-    filled = np.where(missing, 0.0, y)
-    pull, doubt = precision @ filled, np.zeros(y.shape[1])
-    _, pattern, sizes = np.unique(
-        np.packbits(missing, axis=0), axis=1, return_inverse=True, return_counts=True
-    )
-    for columns in np.split(np.argsort(pattern.ravel(), kind="stable"), np.cumsum(sizes)[:-1]):
-        gap = np.flatnonzero(missing[:, columns[0]])
-        if 0 < len(gap) < len(y):
-            covariance = np.linalg.inv(precision[np.ix_(gap, gap)])
-            filled[np.ix_(gap, columns)] = -covariance @ pull[np.ix_(gap, columns)]
-            doubt[columns] = covariance.trace() / max(len(y) - len(gap) - LEAST_DOF, 1)
-    return filled, doubt * np.maximum(np.einsum("nd,nd->d", filled, precision @ filled), 0)

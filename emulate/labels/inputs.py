@@ -37,7 +37,7 @@ class InputLayout:
         if not table.shape[1]:
             raise InputError("x has no inputs. Give a column for each parameter that the runs vary.")
         unnamed = is_default(table.columns)
-        names = [f"x{at}" for at in table.columns] if unnamed else variable_names(table.columns)
+        names = list(_counted(table.shape[1])) if unnamed else variable_names(table.columns)
         declared = _declared(categorical, names)
         categories = {}
         for name, (_, column) in zip(names, table.infer_objects().items(), strict=True):
@@ -54,6 +54,10 @@ class InputLayout:
     def table(self, x: Any) -> pd.DataFrame:
         """Points as a table with this layout's columns, in order. Its index labels the points."""
         table = as_table(x, names=self.names)
+        if tuple(table.columns) == self.names:
+            return table
+        if self.names == _counted(len(self.names)) and set(table.columns) == set(range(len(self.names))):
+            table = table.sort_index(axis=1)
         if is_default(table.columns) and not set(self.names) <= set(map(str, table.columns)):
             if table.shape[1] != len(self.names):
                 raise InputError(
@@ -150,8 +154,10 @@ def as_table(x: Any, *, names: Collection[str] = (), dims: Collection[Any] = ())
         return pd.DataFrame(x)
     mixed = isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
     array = np.array(x, dtype=object) if mixed else np.asarray(as_numbers(x, "x"))
-    if array.ndim > 2:
-        raise InputError(f"x has shape {array.shape}. Give a row for each run and a column for each input.")
+    if array.ndim > 2 or (array.size and np.ndim(array.flat[0])):
+        raise InputError(
+            f"x has shape {array.shape} or uneven rows. Give a row for each run and a column for each input."
+        )
     if array.ndim < 2:
         array = array.reshape((1, -1) if len(names) > 1 else (-1, 1))
     return pd.DataFrame(array).infer_objects()
@@ -197,6 +203,11 @@ def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[A
     (along,) = (dim for dim in x.dims if dim != across)
     values = x.transpose(along, across).values
     return pd.DataFrame(values, index=run_labels(x, along).index, columns=columns).infer_objects()
+
+
+def _counted(count: int) -> tuple[str, ...]:
+    """The names of inputs that came without any."""
+    return tuple(f"x{at}" for at in range(count))
 
 
 def _text(values: Array) -> Array:

@@ -10,10 +10,11 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import is_default, is_lazy
 from emulate.labels.derived import Derivation
+from emulate.labels.forcing import Drivers
 from emulate.labels.inputs import InputLayout
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.pairing import Paired, group_numbers, match_runs, named_groups, per_run
-from emulate.labels.screening import Omissions, screen
+from emulate.labels.screening import Census, Omissions, extremes, screen, steadied
 from emulate.labels.storage import settle
 from emulate.state import storable
 from emulate.strategies.contract import Strategy, Training
@@ -31,6 +32,7 @@ class Batch:
     rows: Array  # and where each stands in it
     groups: pd.Series | None
     context: dict[str, Array]
+    drivers: Drivers | None = None
 
     @classmethod
     def of(cls, paired: Paired, groups: Any, layout: OutputLayout | None = None) -> "Batch":
@@ -54,21 +56,27 @@ class Intake:
     rows: Array  # and where each run stands among them
     groups: pd.Series | None
     omissions: Omissions
+    drivers: Drivers | None = None  # of a dynamic emulator
 
     @classmethod
     def of(cls, batch: Batch, strategy: Strategy, categorical: Any) -> "Intake":
         """Leave out the runs and cells that cannot be used, and say so."""
         y = settle(batch.y)
-        usable, keep, omissions = screen(
-            y, batch.layout, batch.runs.index, fills=not strategy.accepts_missing
+        census = Census.of(y, batch.layout, batch.runs.index)
+        usable, keep, omissions = screen(census, batch.layout, batch.runs.index, not strategy.accepts_missing)
+        y = steadied(
+            y,
+            census.extremes,
+            np.array([field.single for field in batch.layout.fields])[batch.layout.variables],
         )
         x = batch.x[usable]
         inputs, outputs = InputLayout.learn(x, categorical), batch.layout.select(keep)
         y = y if keep.all() else y[:, keep]
         y = y if usable.all() else y[usable]
         groups = None if batch.groups is None else batch.groups[usable]
+        points = inputs.encode(x)
         training = Training(
-            x=inputs.encode(x),
+            x=steadied(points, extremes(points), (x.dtypes == np.float32).to_numpy()),
             # The user may change their array later, but the emulator's runs must stay as they were.
             y=y if is_lazy(y) else np.require(y, requirements="CO"),
             levels=inputs.levels if inputs.categories else (),
@@ -80,7 +88,15 @@ class Intake:
         )
         omissions.report()
         return cls(
-            inputs, outputs, training, batch.runs[usable], batch.given, batch.rows[usable], groups, omissions
+            inputs,
+            outputs,
+            training,
+            batch.runs[usable],
+            batch.given,
+            batch.rows[usable],
+            groups,
+            omissions,
+            batch.drivers,
         )
 
     def followed_by(self, batch: Batch) -> Batch:
@@ -103,7 +119,7 @@ class Intake:
         }
         given = self.given.append(added.index[np.argsort(batch.rows)])
         rows = np.concatenate([self.rows, batch.rows + len(self.given)])
-        return Batch(x, y, batch.layout, runs, given, rows, groups, context)
+        return Batch(x, y, batch.layout, runs, given, rows, groups, context, self.drivers)
 
     def through(self, derivation: Derivation) -> "Intake":
         """The same runs, with derived outputs."""
@@ -134,8 +150,8 @@ class Intake:
         """The (n, d) training outputs."""
         if self.training.y is None:
             raise InputError(
-                "The training outputs were too large to keep in this emulator's file, so it cannot be "
-                "refitted. Give validation runs, or fit it again to the original data."
+                "This emulator cannot be refitted: it came from under(), or its training outputs were too "
+                "large to keep in its file. Give validation runs, or go back to the original."
             )
         return self.training.y
 

@@ -11,6 +11,7 @@ from emulate.labels.derived import Derivation
 from emulate.labels.intake import Intake
 from emulate.labels.pairing import Paired
 from emulate.labels.recipe import Recipe
+from emulate.labels.scenarios import for_all_runs
 from emulate.state import storable
 from emulate.strategies.contract import Posterior
 
@@ -29,10 +30,14 @@ class Lineage:
 
     def refit(self, kept: Array, held_out: Array) -> Posterior:
         """The emulator's posterior as it would be, had it only seen the runs `kept`."""
-        posterior = self.recipe.fit(self.source.training.subset(kept))
+        posterior = for_all_runs(self.recipe.fit(self.source.training.subset(kept)), self.source.training)
         for derivation in self.derivations:
             posterior = derivation.posterior(posterior)
         return posterior
+
+    def over(self, intake: Intake) -> "Lineage":
+        """For an emulator that now has this intake, as after a change of times. Derived ones keep theirs."""
+        return self if self.derivations else replace(self, source=intake)
 
     def then(self, derivation: Derivation) -> "Lineage":
         """With one more function."""

@@ -40,6 +40,14 @@ class Field:
     run_axis: int  # where the run dimension stood among the others
     cells: Array  # the flat, C-order position of each emulated value
     attrs: dict[str, Any]
+    single: bool = False  # whether the runs came in single precision
+
+    @classmethod
+    def of(cls, name: str, variable: xr.Variable, dim: str) -> "Field":
+        """Every cell of a variable whose runs lie along `dim`."""
+        sizes = {str(other): size for other, size in variable.sizes.items() if other != dim}
+        cells, single = np.arange(math.prod(sizes.values())), variable.dtype == np.float32
+        return cls(name, sizes, variable.dims.index(dim), cells, lasting_attributes(variable), single)
 
     @property
     def size(self) -> int:
@@ -81,23 +89,18 @@ class OutputLayout:
         describing = describing_variables(dataset)
         names = [str(name) for name in dataset.data_vars if name not in describing]
         varying = {name: dataset.variables[name] for name in names if dim in dataset.variables[name].dims}
-        fields = []
-        for name, variable in varying.items():
-            if variable.dtype.kind in "biuf" and variable.size:
-                sizes = {str(other): size for other, size in variable.sizes.items() if other != dim}
-                cells = np.arange(math.prod(sizes.values()))
-                fields.append(
-                    Field(name, sizes, variable.dims.index(dim), cells, lasting_attributes(variable))
-                )
+        numeric = {name: each for name, each in varying.items() if each.dtype.kind in "biuf" and each.size}
+        fields = [Field.of(name, variable, dim) for name, variable in numeric.items()]
         if not fields:
             raise InputError(
                 f"y has nothing to emulate: none of its variables ({listing(dataset.data_vars)}) holds real "
                 f"numbers along the run dimension {dim!r}."
             )
-        kept = {field.name for field in fields}
-        if others := [name for name in varying if name not in kept]:
+        if others := [name for name in varying if name not in numeric]:
             warn(f"The outputs {listing(others)} are not real numbers, and were left out.")
-        return cls(tuple(fields), static_part(dataset, dim, list(varying)), container.keeping(kept), dim)
+        return cls(
+            tuple(fields), static_part(dataset, dim, list(varying)), container.keeping(set(numeric)), dim
+        )
 
     def select(self, keep: Array) -> "OutputLayout":
         """The layout of the outputs where the (d,) mask `keep` is true. The others become masked cells."""
@@ -136,7 +139,10 @@ class OutputLayout:
 
     @cached_property
     def grids(self) -> tuple[Grid, ...]:
-        return tuple(describe_grid(self.static, field.sizes, field.cells) for field in self.fields)
+        return tuple(
+            replace(describe_grid(self.static, field.sizes, field.cells), name=field.name)
+            for field in self.fields
+        )
 
     @cached_property
     def positions(self) -> Array | slice:
@@ -205,7 +211,11 @@ class OutputLayout:
     def label_dataset(self, full: Any, leading: Leading | None = None, *, power: int = 1) -> xr.Dataset:
         """`to_dataset` for a full array."""
         tables = self._leading_tables(full, leading)
-        taken = {*self.names, *self.static.variables, *(dim for field in self.fields for dim in field.sizes)}
+        # A scalar coordinate, such as a selection leaves behind, gives way to a dimension of its name.
+        static = self.static.drop_vars(
+            [dim for dim in tables if dim in self.static and not self.static[dim].ndim]
+        )
+        taken = {*self.names, *static.variables, *(dim for field in self.fields for dim in field.sizes)}
         if clashes := taken & set(tables):
             raise InputError(
                 f"The result needs a dimension {listing(clashes)}, a name that y uses. Rename y's."
@@ -216,10 +226,10 @@ class OutputLayout:
             variable = xr.Variable((*tables, *field.sizes), values, raised(field.attrs, power))
             in_place = list(tables)[-1:] == [self.dim]
             variables[field.name] = variable.transpose(..., *field.dims(self.dim)) if in_place else variable
-        dataset = self.static.copy().assign(variables)
+        dataset = static.copy().assign(variables)
         for dim, table in tables.items():
             others = {name: (dim, column.to_numpy()) for name, column in table.items() if name not in taken}
-            dataset = dataset.assign_coords(index_coordinates(dim, table.index)).assign_coords(others)
+            dataset.coords.update(index_coordinates(dim, table.index).assign(others))
         return dataset
 
     def label_runs(self, values: Array, leading: Leading, name: str) -> Any:

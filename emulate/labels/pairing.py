@@ -50,6 +50,8 @@ def pair(
     A fitted emulator knows the inputs' `names`, and the `usual` name of the run dimension.
     """
     dataset, container = as_dataset(y)
+    if usual in dataset.coords and usual not in dataset.dims and not dataset[usual].ndim:
+        dataset = dataset.expand_dims(usual)
     if dim is None and usual in dataset.dims:
         dim = usual
     table = as_table(x, names=names, dims=[dim] if isinstance(dim, str) else dataset.dims)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emulate.arrays import Array
+from emulate.arrays import Array, Seed
 from emulate.errors import InputError
 from emulate.labels.containers import is_lazy
 from emulate.labels.outputs import OutputLayout
@@ -60,12 +60,14 @@ class Query:
         quantile = partial(self._lazy_quantile, points)
         return Prediction(self.layout, self.leading, mean, std, quantile, self.beyond)
 
-    def sample(self, count: int, rng: np.random.Generator) -> Any:
+    def sample(self, count: int, seed: Seed) -> Any:
         """Joint draws, along a leading dimension "draw"."""
         check_count("The number of draws", count)
         _refuse_huge(count * len(self.x) * self.layout.full_size, "Ask for fewer, or derive() what you need")
+        if not isinstance(seed, np.random.Generator | None):
+            check_count("seed", seed, 0)
         with single_threaded():
-            draws = self.posterior.sample(self.x, count, rng)
+            draws = self.posterior.sample(self.x, count, np.random.default_rng(seed))
         return self.layout.restore(draws, {"draw": np.arange(count), **self.leading})
 
     def _quantile(self, mean: Array, std: Array, q: float) -> Array:

@@ -23,7 +23,7 @@ def read_runs(layout: "OutputLayout", dataset: xr.Dataset, container: Container,
     dataset = _under_own_names(layout, dataset, container, dim)
     parts = []
     for field in layout.fields:
-        values = dataset[field.name]
+        values = dataset.variables[field.name]
         along = [name for name in values.dims if name not in field.sizes]
         if len(along) > 1 or not set(field.sizes) <= set(values.dims) or (dim and along != [dim]):
             raise InputError(
@@ -35,7 +35,7 @@ def read_runs(layout: "OutputLayout", dataset: xr.Dataset, container: Container,
         own, given = field.attrs.get("units"), values.attrs.get("units")
         if own is not None and given is not None and str(own) != str(given):
             warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
-        variable = on_grid(values, field.sizes, layout.static, partial=False)
+        variable = on_grid(dataset[field.name], field.sizes, layout.static, False) if field.sizes else values
         runs = values.sizes[along[0]] if along else 1
         matrix = variable.transpose(*along, *field.sizes).data.reshape(runs, field.size)
         parts.append(matrix if len(field.cells) == field.size else matrix[:, field.cells])
@@ -76,7 +76,7 @@ def _under_own_names(
         if None not in (container.name, layout.container.name) and name != first.name:
             warn(f"y is named {name!r}, and was taken for the emulator's output {first.name!r}.")
         return dataset.rename({name: first.name})
-    if missing := [name for name in layout.names if name not in dataset.data_vars]:
+    if missing := [name for name in layout.names if name not in dataset.variables]:
         raise InputError(
             f"y lacks the outputs {listing(missing)}; it has {listing(dataset.data_vars)}. "
             "Outputs are matched by name: add or rename them."

@@ -10,13 +10,14 @@ from emulate.arrays import Array, blocks
 from emulate.errors import InputError
 from emulate.gp.fitting import LEAST_DOF
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.storage import BLOCK_VALUES
+from emulate.labels.storage import BLOCK_VALUES, map_columns
 from emulate.labels.wording import listing, warn
 from emulate.state import storable
 
 LEAST_RUNS = LEAST_DOF + 1
 # An output is emulated if it is present in this share of the runs that have its variable's commonest output.
 LEAST_SHARE = 0.5
+SINGLE_ROUND_OFF = 2 * np.finfo(np.float32).eps
 
 
 @storable("omissions")
@@ -43,7 +44,8 @@ class Omissions:
         if self.filled:
             sentences.append(
                 f"Values that some runs lack were estimated from the others: {_counts(self.filled)}. "
-                "The error bars allow for that, and validation never scores them."
+                "The error bars allow for that, and validation never scores them. If most values are missing, "
+                "the strategy OutputsAsInputs() does better."
             )
         return sentences
 
@@ -55,34 +57,52 @@ class Omissions:
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """Where a matrix of outputs has values."""
+    """Where a matrix of outputs has values, and how far they range."""
 
     by_run: Array  # (n,) how many values each run has
     by_output: Array  # (d,) how many runs have each output
+    extremes: Array  # (2, d) the least and greatest value of each output
 
     @classmethod
     def of(cls, y: Any, layout: OutputLayout, runs: pd.Index) -> "Census":
         """Count the values, and refuse infinite ones."""
-        by_run, by_output = np.zeros(len(y), dtype=int), np.empty(y.shape[1], dtype=int)
+        census = cls(np.zeros(len(y), dtype=int), np.empty(y.shape[1], dtype=int), np.empty((2, y.shape[1])))
         for columns in blocks(y.shape[1], len(y), BLOCK_VALUES):
             block = np.asarray(y[:, columns])
-            if (infinite := np.isinf(block)).any():
-                names = [
-                    layout.names[at] for at in np.unique(layout.variables[columns][infinite.any(axis=0)])
-                ]
-                raise InputError(
-                    f"The output {listing(names)} is infinite in the runs "
-                    f"{listing(runs[infinite.any(axis=1)])}. Correct those values, or mark them as missing with NaN."
-                )
             present = ~np.isnan(block)
-            by_run += present.sum(axis=1)
-            by_output[columns] = present.sum(axis=0)
-        return cls(by_run, by_output)
+            census.by_run[:] += present.sum(axis=1)
+            census.by_output[columns] = present.sum(axis=0)
+            census.extremes[:, columns] = extremes(block)
+            if (infinite := np.isinf(census.extremes[:, columns]).any(axis=0)).any():
+                name = layout.names[layout.variables[columns][infinite][0]]
+                raise InputError(
+                    f"The output {name!r} is infinite in the runs {listing(runs[np.isinf(block).any(axis=1)])}. "
+                    "Correct those values, or mark them as missing with NaN."
+                )
+        return census
 
 
-def screen(y: Any, layout: OutputLayout, runs: pd.Index, fills: bool) -> tuple[Array, Array, Omissions]:
+def extremes(values: Array) -> Array:
+    """The (2, columns) least and greatest values that are not NaN."""
+    return np.stack([pick.reduce(values, axis=0, initial=np.nan) for pick in (np.fmin, np.fmax)])
+
+
+def steadied(values: Any, ends: Array, single: Array) -> Any:
+    """Make constant those `single`-precision columns that differ only by round-off between their `ends`.
+
+    Once they are converted to double precision, their round-off would look like a signal.
+    """
+    width = ends[1] - ends[0]
+    flat = single & (width > 0) & (width <= SINGLE_ROUND_OFF * np.abs(ends).max(axis=0))
+    if not flat.any():
+        return values
+    return map_columns(lambda block, at: np.where(flat[at], np.minimum(block, ends[0, at]), block), values)
+
+
+def screen(
+    census: Census, layout: OutputLayout, runs: pd.Index, fills: bool
+) -> tuple[Array, Array, Omissions]:
     """Masks of the runs and outputs to fit. If gaps are to be filled, rare outputs are left out instead."""
-    census = Census.of(y, layout, runs)
     usable = census.by_run > 0
     if usable.sum() < LEAST_RUNS:
         failed = f" ({(~usable).sum()} more are all NaN)" if not usable.all() else ""

@@ -24,7 +24,7 @@ def test_the_fill_is_the_kriging_mean_with_an_unknown_constant():
     diffuse = covariance + 1e7
     gain = np.linalg.solve(diffuse[np.ix_(seen, seen)], diffuse[np.ix_(seen, gap)]).T
     scale = y[seen, 0] @ np.linalg.solve(diffuse[np.ix_(seen, seen)], y[seen, 0]) / (len(seen) - 3)
-    filled, doubt = gaps._condition(gaps._without_mean(covariance), y)
+    filled, doubt = gaps.Filler(gaps._without_mean(covariance)).fill(y)
     np.testing.assert_allclose(filled[gap, :2], gain @ y[seen, :2], rtol=1e-4)
     left = diffuse[np.ix_(gap, gap)] - gain @ diffuse[np.ix_(seen, gap)]
     np.testing.assert_allclose(doubt[[0, 2]], [scale * left.trace(), 0], rtol=1e-4)
