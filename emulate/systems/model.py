@@ -85,19 +85,13 @@ class DrivenModel(SeriesModel, ABC):
 
     def fit(self, u: Any, y: Any) -> Self:
         """Learn from one record, or from lists of records. NaN and absent times are gaps."""
+        return self._fit(*read_training(u, y))
+
+    def _fit(self, inputs: Channels, outputs: Channels, records: list[Record], step: float | None) -> Self:
         check_count("seed", self.seed, 0)
-        inputs, outputs = Channels.of(split_records(u)[0], "u"), Channels.of(split_records(y)[0], "y")
-        records, timelines = _read_records(inputs, outputs, u, y)
-        for timeline in timelines:
-            check_step(timeline.step, timelines[0].step, "a later record")
-        records = _without_input_gaps(records)
-        measured = np.vstack([np.full((1, outputs.layout.size), np.nan), *(each.y for each in records)])
-        if (empty := np.isnan(measured).all(axis=0)).any():
-            names = listing(np.array(outputs.names)[empty])
-            raise InputError(f"The output {names} has no values at the times where u has. Leave it out.")
         with single_threaded():
             self.system_ = self._learn(records)
-        self.inputs_, self.outputs_, self.records_, self.step_ = inputs, outputs, records, timelines[0].step
+        self.inputs_, self.outputs_, self.records_, self.step_ = inputs, outputs, records, step
         return self
 
     def simulate(self, u: Any, initial: Any = None) -> Prediction:
@@ -109,7 +103,7 @@ class DrivenModel(SeriesModel, ABC):
         u_seen, y_seen = (np.vstack([getattr(each, name) for each in self.records_]) for name in "uy")
         if (lost := _outside(draws, y_seen, DIVERGED_SPANS)).any():
             warn(
-                f"{lost.any(axis=1).mean():.0%} of the paths diverge far beyond the measured outputs, the first "
+                f"{lost.any(axis=1).sum()} of {len(lost)} paths diverge far beyond the measured outputs, the first "
                 f"at {timeline.times[lost.any(axis=0).argmax()]}. Use fewer lags, or train on inputs like these."
             )
         beyond = _outside(drive[timeline.steps], u_seen, MARGIN) | _outside(
@@ -208,6 +202,20 @@ class DrivenModel(SeriesModel, ABC):
             first = replace(timeline, steps=timeline.steps[: len(given)])
             known = first.spread(replace(self.outputs_, role="initial").read(initial))
         return drive, known, timeline
+
+
+def read_training(u: Any, y: Any, role: str = "y") -> tuple[Channels, Channels, list[Record], float | None]:
+    """The channels of `u` and `y`, their stretches without gaps in `u`, and the length of a step."""
+    inputs, outputs = Channels.of(split_records(u)[0], "u"), Channels.of(split_records(y)[0], role)
+    records, timelines = _read_records(inputs, outputs, u, y)
+    for timeline in timelines:
+        check_step(timeline.step, timelines[0].step, "a later record")
+    records = _without_input_gaps(records)
+    measured = np.vstack([np.full((1, outputs.layout.size), np.nan), *(each.y for each in records)])
+    if (empty := np.isnan(measured).all(axis=0)).any():
+        names = listing(np.array(outputs.names)[empty])
+        raise InputError(f"In {role}, {names} has no values at the times where u has. Leave it out.")
+    return inputs, outputs, records, timelines[0].step
 
 
 def _read_records(inputs: Channels, outputs: Channels, u: Any, y: Any) -> tuple[list[Record], list[Timeline]]:
