@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import emulate as em
+from emulate.cli.forcing import Forcing, forcing_file, open_forced
 from emulate.cli.options import (
     Groups,
     Json,
@@ -40,6 +41,7 @@ def compare(
     ] = None,
     folds: Annotated[int, Option(min=2, metavar="N", help="Folds of the cross-validation.")] = 5,
     groups: Groups = None,
+    forcing: Forcing = None,
     report: Report = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -55,15 +57,12 @@ def compare(
     if validation_design and not validation:
         raise InputError("--validation-design needs the runs that it describes. Name them with --validation.")
     held_out = replace(files, outputs=validation, design=validation_design or files.design)
-    check_output(report, *files.paths, *held_out.paths)
+    check_output(report, forcing_file(forcing), *files.paths, *held_out.paths)
     keywords = modelling.keywords()
-    runs = files.open(also=groups)
+    runs, driving = open_forced(files, forcing, groups)
     x, related = split_groups(runs, groups)
-    new = (
-        replace(held_out, inputs=list(x.columns) if held_out.design else files.inputs).open()
-        if validation
-        else None
-    )
+    held_out = replace(held_out, inputs=list(x.columns)) if held_out.design else held_out
+    new = open_forced(held_out, forcing)[0] if validation else None
     averaged = [split_names([dims]) or [] for dims in mean_over or ()]
     table = em.compare(
         x,
@@ -73,6 +72,7 @@ def compare(
         derived={"_".join([*dims, "mean"]): comparison.mean_over(dims) for dims in averaged},
         folds=folds,
         groups=related,
+        forcing=driving,
         dim=runs.dim,
         seed=seed,
         **keywords,

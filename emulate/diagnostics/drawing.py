@@ -119,8 +119,8 @@ def draw_series(
     if lower is not None:
         band = np.asarray(lower)[order], np.asarray(upper)[order]
         ax.fill_between(along[order], *band, color=color, alpha=0.25, linewidth=0)
-    marker = "." if len(along) <= MOST_MARKERS else None
-    ax.plot(along[order], series.values[order], color=color, **{"linewidth": 1.2, "marker": marker} | style)
+    style = {"linewidth": 1.2, "marker": "." if len(along) <= MOST_MARKERS else None} | style
+    ax.plot(along[order], series.values[order], color=color, **style)
 
 
 def draw_bars(

@@ -44,7 +44,12 @@ def draw_field(
         draw = _draw_points if field.ndim == 1 else _draw_cells
         colours = draw(ax, field.transpose(*shown), norm=norm, cmap=cmap)
         ax.set_facecolor(BACKGROUND)
-        ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.035, 1))).ax.tick_params(labelsize=8)
+        # A pointed end shows that values pass it.
+        low, high = colours.get_clim()
+        beyond = 2 * bool(field.max() > high) + bool(field.min() < low)
+        scale = ax.inset_axes((1.03, 0, 0.035, 1))
+        ax.figure.colorbar(colours, cax=scale, extend=("neither", "min", "max", "both")[beyond])
+        scale.tick_params(labelsize=8)
     elif field.ndim == 0:
         draw_bars(ax, field.expand_dims(value=[""]))
     elif kind_of(field, field.dims[0]) != "category":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm, TwoSlopeNorm
+from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -83,10 +83,10 @@ def plot_skill(check: "Validation", name: str) -> Figure:
     rmse, bias, nrmse, coverage = (
         _variable(check, name, check.output_scores[key]) for key in ("rmse", "bias", "nrmse", "coverage")
     )
-    figure, axes = _field_panels(rmse, 2)
-    draw_field(axes[0], rmse, title=with_units(rmse.rename("RMSE")), cmap="magma_r")
-    draw_field(axes[1], bias, title=with_units(bias.rename("Bias")), limits=CenteredNorm(), cmap="RdBu_r")
-    draw_field(axes[2], nrmse.clip(max=1), title="NRMSE (at most 1)", cmap="magma_r")
+    figure, axes = panels(4, 4, height=3.2) if _is_tall(rmse) else panels(4, 2, height=2.5)
+    for ax, title, field in ((axes[0], with_units(rmse.rename("RMSE")), rmse), (axes[2], "NRMSE", nrmse)):
+        draw_field(ax, field, title=title, limits=(0, _reach(field)), cmap="magma_r")
+    _draw_difference(axes[1], bias, with_units(bias.rename("Bias")))
     draw_field(axes[3], coverage, title="Coverage", limits=TwoSlopeNorm(NOMINAL, 0.7, 1), cmap="RdBu")
     if not is_picture(coverage):
         bars = kind_of(coverage, coverage.dims[0]) == "category"
@@ -102,15 +102,15 @@ def plot_runs(check: "Validation", name: str) -> Figure:
     runs = {f"{rank} run ({check.inputs.index[row]})": _run(check, name, row) for rank, row in chosen.items()}
     if not is_picture(example := _example(check, name)):
         return _curves(runs)
-    figure, axes = _field_panels(example, 3)
-    for side, (title, (observed, mean, _)) in enumerate(list(runs.items())[1:]):
-        simulated, predicted, error = axes[side::2]
+    # Each run takes a row of tall pictures, or a column of wide ones.
+    tall = _is_tall(example)
+    figure, axes = panels(6, 3, height=3.4) if tall else panels(6, 2, height=2.5)
+    for at, (title, (observed, mean, _)) in enumerate(list(runs.items())[1:]):
+        simulated, predicted, error = axes[3 * at : 3 * at + 3] if tall else axes[at::2]
         limits = float(observed.min()), float(observed.max())
         draw_field(simulated, observed, title=title, limits=limits)
         draw_field(predicted, mean, title="Its prediction", limits=limits)
-        draw_field(
-            error, mean - observed, title="Predicted − simulated", limits=CenteredNorm(), cmap="RdBu_r"
-        )
+        _draw_difference(error, mean - observed, "Predicted − simulated")
     return figure
 
 
@@ -196,11 +196,19 @@ def _time_of(field: xr.DataArray) -> Any:
     return next((dim for dim in field.dims if kind_of(field, dim) == "time"), None)
 
 
-def _field_panels(field: xr.DataArray, pairs: int) -> tuple[Figure, list[Axes]]:
-    """Pairs of axes: a pair to a row, or two pairs for a tall picture."""
+def _is_tall(field: xr.DataArray) -> bool:
     sizes = [field.sizes[dim] for dim in picture_dims(field)]
-    tall = len(sizes) == 2 and sizes[0] > 1.2 * sizes[1]
-    return panels(2 * pairs, 4, height=3.2) if tall else panels(2 * pairs, 2, height=2.5)
+    return len(sizes) == 2 and sizes[0] > 1.2 * sizes[1]
+
+
+def _reach(field: xr.DataArray) -> float:
+    """The end of a colour scale. A few extreme cells must not bleach the rest."""
+    sizes = np.abs(field.values[np.isfinite(field.values) & (field.values != 0)])
+    return float(np.quantile(sizes, 0.99)) if len(sizes) else 1.0
+
+
+def _draw_difference(ax: Axes, field: xr.DataArray, title: str) -> None:
+    draw_field(ax, field, title=title, limits=(-_reach(field), _reach(field)), cmap="RdBu_r")
 
 
 def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
@@ -220,7 +228,7 @@ def _draw_predictions(ax: Axes, errors: Errors) -> None:
     shared = np.nanmean(errors.observed, axis=0) if errors.z.shape[1] > 1 else 0
     values = errors.observed - shared, errors.mean - shared, errors.std, errors.z
     observed, mean, std, z = (each.flat[shown] for each in values)
-    colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE)
+    colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE).tolist()
     ax.axline((observed[0], observed[0]), slope=1, color=GREY, linewidth=1, zorder=0)
     ax.vlines(observed, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, colours, linewidth=0.6, alpha=0.5)
     ax.scatter(observed, mean, s=7, c=colours, linewidths=0, zorder=3)

@@ -16,7 +16,7 @@ HALF_WIDTH = 1.96
 class Totals(NamedTuple):
     """Sums over runs, one for each output. Missing values count for nothing."""
 
-    count: Array
+    runs: Array
     error: Array
     squared_error: Array
     squared_deviation: Array  # of the simulated values from their own mean
@@ -29,7 +29,7 @@ class Totals(NamedTuple):
 
     def scores(self) -> dict[str, Array]:
         """`SCORES` by name. Those relative to the spread between runs are NaN where there is none."""
-        count = np.where(self.count > 0, self.count, np.nan)
+        count = np.where(self.runs > 0, self.runs, np.nan)
         spread = np.sqrt(np.where(self.squared_deviation > 0, self.squared_deviation, np.nan) / count)
         rmse = np.sqrt(self.squared_error / count)
         return {

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from emulate.arrays import Array
 from emulate.diagnostics.joint import Evidence, gather_evidence, merge
@@ -70,7 +71,8 @@ def on_new_runs(posterior: Posterior, training: Training, x: Array, y: Array, se
     trial = _blank(counted(len(x), "validation run"), y, training.y, _variables(training))
     with single_threaded():
         part = _predict(posterior, x, trial.observed, np.arange(len(x)), _probe(trial, training, seed), seed)
-    remarks = trial.remarks + design_remarks(x, training)
+    # Further columns of x number the scenarios of a dynamic emulator.
+    remarks = trial.remarks + design_remarks(x[:, : training.x.shape[1]], training)
     return replace(trial, mean=part.mean, std=part.std, evidence=part.evidence, remarks=remarks)
 
 
@@ -152,7 +154,7 @@ def _filled(trial: Trial, parts: Sequence[Part]) -> Trial:
 def _probe(trial: Trial, training: Training, seed: int) -> Probe:
     rng = np.random.default_rng(seed)
 
-    def choose(flags: Array, most: int) -> Array:
+    def choose(flags: ArrayLike, most: int) -> Array:
         return np.sort(rng.permutation(np.flatnonzero(flags))[:most])
 
     variables = _variables(training)

@@ -12,7 +12,7 @@ import pandas as pd
 from emulate.arrays import Array
 from emulate.diagnostics.scores import Totals, add_up, standardise
 from emulate.diagnostics.trials import Trial, on_series
-from emulate.diagnostics.verdict import Verdict, in_words, judge, status_of
+from emulate.diagnostics.verdict import Verdict, in_words, judge, statuses
 from emulate.diagnostics.widths import Errors
 from emulate.errors import InputError
 from emulate.labels.containers import as_dataset
@@ -72,17 +72,10 @@ class Validation:
         `stretch` is the factor on the intervals that would give 95% coverage. `expected`, `low` and
         `high` are the mean and the central 95% of the distance for a correct emulator.
         """
-        rows = dict.fromkeys(self.outputs.names, ("no data",))
-        for name, errors in self.by_variable.items():
-            status = status_of(errors, self.scores.at[name, "coverage"], len(self.by_variable))
-            test = (np.nan, np.nan) if errors.exact else (errors.stretch, errors.p_value)
-            joint = ()
-            if (pivoted := errors.pivoted) is not None:
-                limits = map(pivoted.reference, (0.025, 0.975))
-                joint = (pivoted.distance, len(pivoted.errors), *limits, pivoted.p_value)
-            rows[name] = (status, *test, *joint)
-        named = [dict(zip(DIAGNOSTICS, row, strict=False)) for row in rows.values()]
-        return pd.DataFrame(named, index=self.scores.index, columns=list(DIAGNOSTICS))
+        status = statuses(self.by_variable, self.scores["coverage"])
+        tests = {name: _tests(errors) for name, errors in self.by_variable.items()}
+        rows = [{"verdict": status.get(name, "no data"), **tests.get(name, {})} for name in self.scores.index]
+        return pd.DataFrame(rows, index=self.scores.index, columns=list(DIAGNOSTICS))
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -144,7 +137,7 @@ class Validation:
     @cached_property
     def output_scores(self) -> dict[str, Array]:
         """The arrays that `field` labels."""
-        count = np.where(self._totals.count > 0, self._totals.count, np.nan)
+        count = np.where(self._totals.runs > 0, self._totals.runs, np.nan)
         return self._totals.scores() | {"bias": -self._totals.error / count}
 
     def plot(self, kind: str = "errors", variable: str | None = None) -> "Figure":
@@ -171,28 +164,30 @@ class Validation:
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict and the tables in JSON's types, with None for NaN."""
-        tables = {"scores": self.scores, "diagnostics": self.diagnostics}
-        finite = {key: table.replace([np.inf, -np.inf], np.nan) for key, table in tables.items()}
-        plain = {
-            key: table.astype(object).where(table.notna(), None).to_dict("index")
-            for key, table in finite.items()
-        }
         return {
             "verdict": asdict(self.verdict),
-            **plain,
+            "scores": _as_json(self.scores),
+            "diagnostics": _as_json(self.diagnostics),
             "method": self.trial.method,
             "remarks": self.remarks,
+            "extras": {heading: _as_json(table) for heading, table in self._extra_tables.items()},
         }
 
     def __repr__(self) -> str:
-        table = self.scores.join(self.diagnostics["verdict"]).rename_axis(None)
-        text = table.to_string(float_format="{:.4g}".format, na_rep="-", max_rows=40)
-        return "\n".join([str(self.verdict), "", f"Checked on {self.trial.method}.", *self.remarks, text])
+        lines = [str(self.verdict), "", f"Checked on {self.trial.method}.", *self.remarks]
+        lines.append(as_text(self.scores.join(self.diagnostics["verdict"])))
+        for heading, table in self._extra_tables.items():
+            lines += ["", f"{heading}:", as_text(table)]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         from emulate.diagnostics.report import summary
 
         return summary(self).fragment()
+
+    @property
+    def _extra_tables(self) -> dict[str, pd.DataFrame]:
+        return {heading: extra for heading, extra in self.extras.items() if isinstance(extra, pd.DataFrame)}
 
     @cached_property
     def _totals(self) -> Totals:
@@ -205,3 +200,27 @@ class Validation:
 
     def _labelled(self, matrix: Array, power: int = 1) -> Any:
         return self.outputs.restore(matrix.copy(), {self.outputs.dim: self.inputs.index}, power=power)
+
+
+def as_text(table: pd.DataFrame) -> str:
+    """A table of scores for the terminal."""
+    return table.to_string(float_format="{:.4g}".format, na_rep="-", max_rows=40, index_names=False)
+
+
+def _tests(errors: Errors) -> dict[str, float]:
+    if errors.exact:
+        return {}
+    row = {"stretch": errors.stretch, "p_value": errors.p_value}
+    if (pivoted := errors.pivoted) is not None:
+        row |= {
+            "mahalanobis": pivoted.distance,
+            "expected": len(pivoted.errors),
+            "mahalanobis_p": pivoted.p_value,
+        }
+        row |= {"low": pivoted.reference(0.025), "high": pivoted.reference(0.975)}
+    return row
+
+
+def _as_json(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    finite = table.replace([np.inf, -np.inf], np.nan).set_axis(table.index.map(str))
+    return finite.astype(object).where(finite.notna(), None).to_dict("index")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from emulate.diagnostics.joint import CAP
+from emulate.diagnostics.scope import counted
 from emulate.diagnostics.widths import Errors
 
 VALID, OVERCONFIDENT, UNDERCONFIDENT = "valid", "overconfident", "underconfident"
@@ -37,30 +38,40 @@ class Verdict:
         return "\n".join([self.headline, *(f"- {line}" for line in self.findings), *advice])
 
 
-def status_of(errors: Errors, coverage: float, variables: int = 1) -> str:
-    """One variable's status. The variables share the chance of a false alarm."""
-    # Heavy tails can spoil the coverage of errors whose overall size is right.
-    if coverage - special.ndtri(LEVEL / 2 / variables) * errors.coverage_error < GOOD_COVERAGE[0]:
-        return OVERCONFIDENT
-    if errors.exact or errors.p_value >= LEVEL / variables:
-        return VALID
-    if errors.excess > 0:
-        return OVERCONFIDENT if coverage < GOOD_COVERAGE[0] else VALID
-    return UNDERCONFIDENT if coverage > GOOD_COVERAGE[1] else VALID
+def statuses(errors: Mapping[str, Errors], coverage: pd.Series) -> dict[str, str]:
+    """Each variable's status. The variables share the chance of a false alarm (Benjamini and Hochberg)."""
+    low, high = GOOD_COVERAGE
+    found = dict.fromkeys(errors, VALID)
+    tested = {name: each for name, each in errors.items() if not each.exact}
+    # Heavy tails can spoil the coverage of errors whose overall size is right, so that is tested too.
+    p_values = [
+        (each.p_value, min(1, 2 * special.ndtr((coverage[name] - low) / each.coverage_error)))
+        for name, each in tested.items()
+    ]
+    for name, (wrong_size, short) in zip(
+        tested, stats.false_discovery_control(p_values) < LEVEL, strict=True
+    ):
+        if short or (wrong_size and errors[name].excess > 0 and coverage[name] < low):
+            found[name] = OVERCONFIDENT
+        elif wrong_size and errors[name].excess < 0 and coverage[name] > high:
+            found[name] = UNDERCONFIDENT
+    return found
 
 
 def judge(errors: Mapping[Any, Errors], table: pd.DataFrame, inputs: pd.DataFrame) -> Verdict:
     """The verdict on all variables. `table` has their scores and status; `inputs` a row for each run."""
     names = worst_first(table)
-    findings, advice = [], {}
+    findings = []
+    advice: dict[str, None] = {}
     for name in names[:MOST_NAMED]:
         found = list(_findings(errors[name], table.loc[name], inputs))
         findings.append(f"{name}: {' '.join(finding for finding, _ in found)}")
         advice |= dict.fromkeys(remedy.strip() for _, remedy in found if remedy)
     if len(names) > MOST_NAMED:
-        findings.append(f"The table gives the other {len(names) - MOST_NAMED} variables.")
+        findings.append(f"The table has {counted(len(names) - MOST_NAMED, 'more variable')}.")
     status = table.at[names[0], "verdict"]
-    return Verdict(status, _headline(status, table), tuple(findings), tuple(advice))
+    scant = all(each.independent_runs < FEW_RUNS for each in errors.values())
+    return Verdict(status, _headline(status, table, scant), tuple(findings), tuple(advice))
 
 
 def worst_first(table: pd.DataFrame) -> list[Any]:
@@ -79,7 +90,7 @@ def in_words(names: Sequence[Any]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def _headline(status: str, table: pd.DataFrame) -> str:
+def _headline(status: str, table: pd.DataFrame, scant: bool) -> str:
     names = table.index[table["verdict"] == status]
     which = f" for {in_words(names)}" if len(names) < len(table) else ""
     if status != VALID:
@@ -90,13 +101,15 @@ def _headline(status: str, table: pd.DataFrame) -> str:
     if (table["r2"] < POOR_R2).any():
         poor = in_words(table.index[table["r2"] < POOR_R2])
         return f"Valid but imprecise: the intervals match the errors, which are large for {poor}."
+    if scant:
+        return "Valid so far, but so little data can reveal only gross faults."
     return f"Valid: the intervals match the errors{which}."
 
 
 def _findings(errors: Errors, row: pd.Series, inputs: pd.DataFrame) -> Iterator[tuple[str, str | None]]:
     """Sentences about one variable, each with its remedy if it has one."""
     if errors.exact:
-        yield "It is constant, and predicted exactly.", None
+        yield "It is predicted exactly.", None
         return
     yield _width(errors, row)
     if np.isfinite(row["nrmse"]):
@@ -109,7 +122,8 @@ def _findings(errors: Errors, row: pd.Series, inputs: pd.DataFrame) -> Iterator[
         else:
             yield accuracy, "For smaller errors, add training runs, or compare strategies with compare()."
     if errors.independent_runs < FEW_RUNS:
-        yield "So little data can reveal only gross faults.", "Validate on more data, or cross-validate."
+        count = counted(round(errors.independent_runs), "independent step" if errors.serial else "run")
+        yield f"The test rests on only {count}.", "Validate on more data."
     elif row["verdict"] == OVERCONFIDENT:
         yield from _bias(errors)
         if not errors.serial:
@@ -128,7 +142,7 @@ def _width(errors: Errors, row: pd.Series) -> tuple[str, str | None]:
         return (
             f"{held}, and would have to be {times} times as wide to hold 95%.",
             "Until the intervals are mended, widen them by the factor above before you rule anything out. "
-            + ("" if errors.serial else "The default strategy, Stack, sets its widths by cross-validation."),
+            + ("" if errors.serial else "If you chose a strategy, try the default, which calibrates them."),
         )
     if row["verdict"] == UNDERCONFIDENT:
         return (
@@ -181,8 +195,8 @@ def _trends(errors: Errors, inputs: pd.DataFrame) -> Iterator[tuple[str, str]]:
         limit = -special.ndtri(CLUE_LEVEL / 2 / max(len(rho), 1)) / np.sqrt(len(ranks) - 1)
         return rho[rho.abs() > max(limit, 0.2)]
 
-    for name, rho in trends(inputs.iloc[errors.rows].select_dtypes("number")).items():
-        where = f"{'high' if rho > 0 else 'low'} {name}"
+    if len(found := trends(inputs.iloc[errors.rows].select_dtypes("number"))):
+        where = in_words([f"{'high' if rho > 0 else 'low'} {name}" for name, rho in found.items()])
         yield f"The misses are worst at {where}.", f"Add training runs at {where}."
     if np.nanmin(errors.observed) >= 0 and (trends(pd.DataFrame(errors.mean.mean(axis=1))) > 0).any():
         yield (

@@ -8,7 +8,7 @@ from scipy import fft, special
 
 from emulate.arrays import Array
 from emulate.diagnostics.joint import Evidence, Pivoted, error_sizes
-from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL, standardise, varies
+from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL, standardise
 from emulate.diagnostics.trials import Trial
 
 # Of a larger variable, the verdict's details and the scatter plots use a random part of the outputs.
@@ -32,10 +32,9 @@ class Errors:
         most = max(1, MOST_VALUES // len(trial.observed))
         columns = np.sort(np.random.default_rng(0).permutation(columns)[:most])
         rows = np.flatnonzero(~np.isnan(trial.observed[:, columns]).all(axis=1))
-        arrays = (
-            each[np.ix_(rows, columns)].astype(float) for each in (trial.observed, trial.mean, trial.std)
-        )
-        return cls(rows, *arrays, evidence=trial.evidence.get(variable), serial=trial.serial)
+        cells = np.ix_(rows, columns)
+        observed, evidence = trial.observed[cells].astype(float), trial.evidence.get(variable)
+        return cls(rows, observed, trial.mean[cells], trial.std[cells], evidence, trial.serial)
 
     @cached_property
     def z(self) -> Array:
@@ -55,8 +54,8 @@ class Errors:
 
     @cached_property
     def exact(self) -> bool:
-        """Whether the variable is constant and predicted without error, which leaves nothing to test."""
-        return not (self.z[~np.isnan(self.z)].any() or varies(self.observed).any())
+        """Whether every value is predicted to round-off, as constants are. That leaves nothing to test."""
+        return not self.z[~np.isnan(self.z)].any()
 
     @cached_property
     def stretch(self) -> float:

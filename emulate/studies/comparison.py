@@ -3,20 +3,23 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from functools import partial
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 
-from emulate.diagnostics.trials import View, cross_validate_views
+from emulate.diagnostics.trials import Convert, View, cross_validate_views
 from emulate.diagnostics.validation import Validation
 from emulate.emulator import Emulator
 from emulate.errors import InputError
+from emulate.labels.forcing import split_forcing
 from emulate.labels.grids import describe_axis
 from emulate.labels.intake import Batch
 from emulate.labels.lineage import Lineage
 from emulate.labels.pairing import pair
+from emulate.labels.scenarios import numbered
 from emulate.labels.wording import listing
 from emulate.progress import progress
 from emulate.settings import check_count
@@ -35,10 +38,11 @@ def compare(
     y: Any,
     strategies: Any = None,
     *,
-    validation: tuple[Any, Any] | None = None,
+    validation: Sequence[Any] | None = None,
     derived: Functions | None = None,
     folds: int = 5,
     groups: Any = None,
+    forcing: Any = None,
     dim: str | int | None = None,
     seed: int = 0,
     **options: Any,
@@ -47,28 +51,31 @@ def compare(
 
     `strategies` is a list of strategies, their names or unfitted emulators, or a dict that labels them;
     by default, all. `derived` maps names to functions of the outputs, which are scored too. `options`,
-    such as `transform`, go to every `Emulator`. Returns a DataFrame with the best strategy first.
+    such as `transform`, go to every `Emulator`. `forcing` goes to the strategies that use one; that of the
+    validation runs is their third item. Returns a DataFrame with the best strategy first.
     """
     check_count("folds", folds, 2)
-    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
+    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise InputError("validation must be a pair (x_new, y_new), or None to cross-validate.")
     if derived is not None and not isinstance(derived, Mapping):
         raise InputError("derived must map names to functions of the outputs, as in {'total': function}.")
     candidates = _candidates(list(CLASS_NAMES) if strategies is None else strategies, seed, options)
-    simulated = Batch.of(pair(x, y, dim), groups).y
-    size = len(simulated), int((~np.isnan(simulated)).any(axis=0).sum())
-    fits = 1 if validation else 1 + folds
-
+    training = Runs.of(x, y, forcing)
+    # Names of variables carry over to the validation runs, but the training runs' values must not.
+    names = None if training.y is y else forcing
+    contest = Contest(
+        training,
+        None if validation is None else Runs.of(*[*validation, names][:3]),
+        {str(name): function for name, function in (derived or {}).items()},
+        folds,
+        groups,
+        dim,
+        patience=PATIENCE_SECONDS if strategies is None else np.inf,
+    )
     entries = {}
     with progress("Comparing", len(candidates)) as advance:
         for label, emulator in candidates.items():
-            expected = fits * resolve(emulator.strategy).seconds(*size)
-            if strategies is None and expected > PATIENCE_SECONDS:
-                wait = f"It would take about {expected / 60:.0f} minutes. Ask for it by name to try it."
-                entries[label] = Entry(reason=wait)
-            else:
-                fit = partial(emulator.fit, x, y, dim=dim, groups=groups)
-                entries[label] = _attempt(fit, derived or {}, validation, folds, dim)
+            entries[label] = contest.enter(emulator)
             advance()
     # What every strategy refuses in the same words is a fault of the data.
     if (
@@ -110,39 +117,82 @@ def _label(strategy: Any) -> str:
     return repr(_unfitted(strategy) if isinstance(strategy, Emulator) else resolve(strategy))
 
 
-def _attempt(
-    fit: Callable[[], Emulator], derived: Functions, validation: tuple[Any, Any] | None, folds: int, dim: Any
-) -> Entry:
-    """Fit and validate one strategy. Its own refusals become the reason, and other faults are raised."""
-    started = time.perf_counter()
-    try:
-        emulator = fit()
-    except InputError as refusal:
-        return Entry(reason=str(refusal))
-    seconds = time.perf_counter() - started
-    family = [emulator, *map(emulator.derive, derived.values())]
-    if validation:
-        checks = [each.validate(*validation, dim=dim, raw=True) for each in family]
-    else:
+class Runs(NamedTuple):
+    """Labelled runs, as the user gave them."""
+
+    x: Any
+    y: Any
+    forcing: Any
+
+    @classmethod
+    def of(cls, x: Any, y: Any, forcing: Any) -> "Runs":
+        """A forcing that is among the variables of `y` must not be scored as an output."""
+        return cls(x, *split_forcing(y, forcing))
+
+    def keywords(self, emulator: Emulator) -> dict[str, Any]:
+        """The arguments of this emulator's `fit` or `validate`."""
+        forced = getattr(resolve(emulator.strategy), "accepts_forcing", False)
+        return {"x": self.x, "y": self.y, "forcing": self.forcing if forced else None}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The runs and rules that every strategy meets."""
+
+    training: Runs
+    validation: Runs | None
+    derived: Functions
+    folds: int
+    groups: Any
+    dim: str | int | None
+    patience: float
+
+    def enter(self, emulator: Emulator) -> Entry:
+        """Fit and validate. The strategy's own refusals become the reason, and other faults are raised."""
+        expected = resolve(emulator.strategy).seconds(*self.size) * (1 if self.validation else 1 + self.folds)
+        if expected > self.patience:
+            return Entry(
+                reason=f"It would take about {expected / 60:.0f} minutes. Ask for it by name to try it."
+            )
+        started = time.perf_counter()
         try:
-            checks = _cross_validate(family, folds)
+            emulator.fit(**self.training.keywords(emulator), dim=self.dim, groups=self.groups)
         except InputError as refusal:
             return Entry(reason=str(refusal))
-    return Entry(emulator, checks[0], dict(zip(map(str, derived), checks[1:], strict=True)), seconds)
+        seconds = time.perf_counter() - started
+        family = [emulator, *map(emulator.derive, self.derived.values())]
+        if self.validation:
+            checks = [
+                each.validate(**self.validation.keywords(each), dim=self.dim, raw=True) for each in family
+            ]
+        else:
+            try:
+                checks = self._cross_validate(family)
+            except InputError as refusal:
+                return Entry(reason=str(refusal))
+        return Entry(emulator, checks[0], dict(zip(self.derived, checks[1:], strict=True)), seconds)
 
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The numbers of runs and of outputs."""
+        y = Batch.of(pair(self.training.x, self.training.y, self.dim), self.groups).y
+        return len(y), int((~np.isnan(y)).any(axis=0).sum())
 
-def _cross_validate(family: list[Emulator], folds: int) -> list[Validation]:
-    """Validate a fitted emulator and those derived from it, with one fit for each fold."""
-    parent = family[0]
-    lineage, *others = (cast(Lineage, each.lineage_) for each in family)
-    converts = [copy, *(other.derivations[-1].posterior for other in others)]
-    views = [View(each.training_, convert) for each, convert in zip(family, converts, strict=True)]
-    trials = cross_validate_views(lineage.refit, views, folds, parent.seed)
-    inputs = parent.inputs_.decode(parent.training_.x).set_axis(parent.intake_.runs.index)
-    subject = repr(lineage.recipe.strategy)
-    return [
-        Validation(trial, each.outputs_, inputs, subject) for each, trial in zip(family, trials, strict=True)
-    ]
+    def _cross_validate(self, family: list[Emulator]) -> list[Validation]:
+        """Validate a fitted emulator and those derived from it, with one fit for each fold."""
+        parent = family[0]
+        lineage, *others = (cast(Lineage, each.lineage_) for each in family)
+        converts: list[Convert] = [copy, *(other.derivations[-1].posterior for other in others)]
+        views = [
+            View(numbered(each.training_), convert) for each, convert in zip(family, converts, strict=True)
+        ]
+        trials = cross_validate_views(lineage.refit, views, self.folds, parent.seed)
+        inputs = parent.inputs_.decode(parent.training_.x).set_axis(parent.intake_.runs.index)
+        subject = repr(lineage.recipe.strategy)
+        return [
+            Validation(trial, each.outputs_, inputs, subject)
+            for each, trial in zip(family, trials, strict=True)
+        ]
 
 
 def mean_over(dims: Sequence[str]) -> Callable[[xr.Dataset], xr.Dataset]:
@@ -155,4 +205,5 @@ def _mean_over(dims: list[str], y: xr.Dataset) -> xr.Dataset:
     if not names:
         raise InputError(f"no output has the dimensions {listing(dims)}; the outputs have {listing(y.dims)}")
     latitudes = [y[dim].astype(float) for dim in dims if describe_axis(y[dim]).kind == "latitude"]
-    return y[names].weighted(np.cos(np.radians(latitudes[0])) if latitudes else xr.DataArray(1)).mean(dims)
+    areas = xr.DataArray(np.cos(np.radians(latitudes[0])) if latitudes else 1)
+    return y[names].weighted(areas).mean(dims)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from emulate.diagnostics.scores import gaussian_crps
-from emulate.diagnostics.validation import Validation
+from emulate.diagnostics.validation import Validation, as_text
 from emulate.diagnostics.verdict import LEVEL, in_words
 from emulate.emulator import Emulator
 
@@ -45,7 +45,7 @@ class Comparison(pd.DataFrame):
     @property
     def derived(self) -> list[str]:
         """The names of the derived outputs."""
-        return list(max((entry.derived for entry in self.entries.values()), key=len))
+        return list(dict.fromkeys(name for entry in self.entries.values() for name in entry.derived))
 
     @property
     def details(self) -> pd.DataFrame:
@@ -69,8 +69,8 @@ class Comparison(pd.DataFrame):
 
     def summary(self) -> str:
         """The conclusion, the table and the reasons, as text."""
-        tried = self.loc[list(self.checks)].drop(columns="reason").rename_axis(None)
-        table = [tried.to_string(float_format="{:.3g}".format)] if len(tried) else []
+        tried = self.loc[list(self.checks)].drop(columns="reason")
+        table = [as_text(tried)] if len(tried) else []
         reasons = [f"{label} was not tried: {reason}" for label, reason in self["reason"].items() if reason]
         return "\n".join([self.conclusion, *table, *reasons])
 

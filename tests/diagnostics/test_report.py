@@ -15,7 +15,8 @@ MARKUP = r'</h2><b id="mine">$\broken{$'
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 # Counts what the browser made of the report, which runs no script of its own.
-INSPECTOR = """<iframe src="report.html" onload="const page = this.contentDocument; document.body.textContent =
+INSPECTOR = """<iframe src="report.html" onload="const page = this.contentDocument;
+  document.body.textContent =
   [[...page.images].filter(image => image.naturalWidth > 0).length, page.querySelectorAll('b, script').length,
    page.documentElement.scrollWidth <= this.clientWidth, page.querySelector('.lead p').textContent].join('|')"
   width="400"></iframe>"""

@@ -94,3 +94,11 @@ def test_a_slow_error_in_a_series_counts_as_few_steps():
     shuffled = np.random.default_rng(0).permutation(slow)
     assert Validation.of_series(mean + slow, prediction).verdict.status == "valid"
     assert Validation.of_series(mean + shuffled, prediction).verdict.status == "overconfident"
+
+
+def test_many_variables_neither_raise_false_alarms_nor_hide_a_common_fault():
+    rng = np.random.default_rng(0)
+    mean, errors = pd.DataFrame(rng.normal(0, 50, (30, 60))), rng.standard_normal((30, 60))
+    for std, status in ((1, "valid"), (2, "underconfident")):
+        check = Validation.of_series(mean + errors, SimpleNamespace(mean=mean, std=mean * 0 + std))
+        assert check.verdict.status == status

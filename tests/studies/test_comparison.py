@@ -104,3 +104,17 @@ def test_the_command_scores_validation_files_as_python_does(tmp_path, monkeypatc
     assert row["lat_mean_nrmse"] < 0.1
     assert main([*words.split(), "--report", "new.csv"]) == 1
     assert "overwrite" in capsys.readouterr().err
+
+
+def test_a_forcing_among_the_outputs_reaches_only_the_strategies_that_use_it():
+    def forced(runs, seed):
+        rng = np.random.default_rng(seed)
+        x, rain = pd.DataFrame({"decay": rng.uniform(0.3, 0.8, runs)}), rng.random((runs, 8))
+        store = np.zeros((runs, 8))
+        for step in range(1, 8):
+            store[:, step] = x["decay"] * store[:, step - 1] + rain[:, step]
+        return x, xr.Dataset({"store": (("run", "time"), store), "rain": (("run", "time"), rain)})
+
+    table = em.compare(*forced(12, 0), ["separable", "dynamic"], forcing="rain", validation=forced(5, 1))
+    assert table.details.index.unique("variable").tolist() == ["store"]
+    assert table.at["dynamic", "nrmse"] < 0.2 < table.at["separable", "nrmse"]
