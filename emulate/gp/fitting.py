@@ -15,7 +15,7 @@ from emulate.gp.neighbours import NeighbourObjective, NeighbourProcess
 from emulate.gp.objective import Objective
 from emulate.gp.process import ExactProcess, Process
 from emulate.gp.scaling import Cube, Trend
-from emulate.gp.search import ROUGH_TOLERANCE, descend, search
+from emulate.gp.search import ROUGH_TOLERANCE, descend, height, search
 from emulate.gp.settings import GP
 from emulate.parallel import single_threaded
 
@@ -129,5 +129,16 @@ def _approximate(objective: Objective, y: Array) -> Process:
             inducing
         ):
             return inducing
-    candidates.append(NeighbourProcess(descend(NeighbourObjective.like(objective), ROUGH_TOLERANCE)[0], x, y))
+    candidates.append(NeighbourProcess(_refined(objective), x, y))
     return min(candidates, key=error)
+
+
+def _refined(objective: Objective) -> Model:
+    """Hyperparameters from the neighbours of all runs, which resolve detail that a subset takes for noise."""
+    model = objective.template
+    shorter = replace(model.geometry, log_rates=model.geometry.log_rates + 1.5)
+    starts = (model, replace(model, geometry=shorter, nugget=min(model.nugget, 1e-2)))
+    start = min((NeighbourObjective.like(replace(objective, template=each)) for each in starts), key=height)
+    # Which runs are neighbours depends on the lengths, so they are found once more.
+    model = descend(start, ROUGH_TOLERANCE)[0]
+    return descend(NeighbourObjective.like(replace(objective, template=model)), ROUGH_TOLERANCE)[0]

@@ -120,7 +120,7 @@ class NeighbourProcess(ApproximateProcess):
         points = np.vstack([features, self._tree.data[used]])
         contrast = sparse.hstack([sparse.eye_array(len(x)), -weights], format="csc")
         correlation = self.model.nugget * np.eye(len(x))
-        correlation += (self.model.nugget + jitter(PREDICT_NEIGHBOURS)) * (weights @ weights.T).toarray()
+        correlation += (self.model.nugget + jitter(weights[[0]].nnz)) * (weights @ weights.T).toarray()
         for rows in blocks(len(points), len(points), 2**22):
             correlation += contrast[:, rows] @ (contrast @ self.model.kernel(points, points[rows])).T
         return correlation * np.outer(amplitude, amplitude)

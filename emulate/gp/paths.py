@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from emulate.arrays import Array, blocks
+from emulate.gp.model import jitter
 from emulate.gp.noise import white_noise
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Paths:
         spectrum = Spectrum.draw(shape, FREQUENCIES, rng)
         runs = len(shape.x)
         sources = np.eye(runs) if runs <= FREQUENCIES else rng.standard_normal((runs, FREQUENCIES))
-        sources *= np.sqrt(shape.model.nugget) / np.linalg.norm(sources, axis=1, keepdims=True)
+        sources *= np.sqrt(shape.model.nugget + jitter(runs)) / np.linalg.norm(sources, axis=1, keepdims=True)
         at_runs = np.hstack([spectrum(shape.solution.features), sources])
         weights = rng.standard_normal((at_runs.shape[1], count, len(variances)), dtype=np.float32)
         noise = white_noise(count, len(variances), rng)

@@ -57,6 +57,13 @@ class Cube:
         return np.hstack([numbers, (x[:, self.categorical] == self.codes) * np.sqrt(0.5)])
 
 
+def distinct_inputs(x: Array) -> tuple[Array, Array]:
+    """The first run at each distinct point, ignoring round-off, and each run's place among those."""
+    unit = np.column_stack([np.zeros(len(x)), Cube.around(x)(x).round(11) + 0.0])
+    _, first, place = np.unique(unit, axis=0, return_index=True, return_inverse=True)
+    return first, place.ravel()
+
+
 @storable("trend")
 @dataclass(frozen=True, eq=False)
 class Trend:

@@ -16,29 +16,38 @@ STARTS = ((0.5, 1e-4), (1.2, 0.1), (4.0, 1e-3))
 # Gains in log density below which a search ends. Those that only lead to another search can be rough.
 TOLERANCE = 0.1
 ROUGH_TOLERANCE = 1.0
-# A fit whose runs are this little correlated with their nearest ones has explained almost nothing.
-LEAST_CORRELATION = 0.5
+# A fit that leaves this share of the variance unexplained, leaving one run out, may be at a poor optimum.
+POOR_FIT = 0.3
+# A further start is followed if it is already within this much log density of the best mode so far.
+PROMISING = 8.0
 
 
 def search(objective: Objective, seed: int) -> Model:
-    """The mode, from the best of a few starts. If that looks like noise, the others are followed too."""
+    """The mode, from the best of a few starts.
+
+    If that explains little, the outputs may vary fast along a few inputs, which looks like noise from
+    any start that treats the inputs alike. So starts that single out each input are screened too.
+    """
     template, gp = objective.template, objective.gp
     width, rng = len(template.geometry.log_rates), np.random.default_rng(seed)
     tolerance = ROUGH_TOLERANCE if gp.directions else TOLERANCE
 
-    def start(distance: float, nugget: float, scatter: Array | float = 0.0) -> Objective:
-        log_rates = np.full(width, np.log(distance * np.sqrt(6 / max(width, 1)))) + scatter
+    def start(distance: float, nugget: float, shift: Array | float = 0.0) -> Objective:
+        log_rates = np.full(width, np.log(distance * np.sqrt(6 / max(width, 1)))) + shift
         model = replace(template, geometry=replace(template.geometry, log_rates=log_rates), nugget=nugget)
         return replace(objective, template=model)
 
     def follow(starts: list[Objective]) -> list[tuple[Model, float]]:
         return map_tasks(lambda each: descend(each, tolerance), starts)
 
-    first, *others = sorted((start(*values) for values in STARTS), key=_height)
+    plain = sorted((start(*values) for values in STARTS), key=height)
     scattered = [start(*STARTS[i % len(STARTS)], rng.normal(size=width)) for i in range(gp.restarts)]
-    found = follow([first, *scattered])
-    if _looks_like_noise(found[0][0], objective.x):
-        found += follow(others)
+    found = follow([plain[0], *scattered])
+    if width and _unexplained(found[0][0], objective) > POOR_FIT:
+        singled = [start(0.1, 0.3, np.log(40 * np.sqrt(width)) * axis) for axis in np.eye(width)]
+        heights = [height(each) for each in (*plain[1:], *singled)]
+        if min(heights) < found[0][1] + PROMISING:
+            found += follow([(*plain[1:], *singled)[np.argmin(heights)]])
     model = min(found, key=lambda each: each[1])[0]
     return descend(with_directions(replace(objective, template=model)))[0] if gp.directions else model
 
@@ -74,14 +83,15 @@ def with_directions(objective: Objective) -> Objective:
     return replace(objective, template=replace(model, geometry=geometry))
 
 
-def _height(objective: Objective) -> float:
+def height(objective: Objective) -> float:
+    """The objective's value at its own template."""
     try:
         return objective(objective.vector(objective.template))[0]
     except np.linalg.LinAlgError:
         return np.inf
 
 
-def _looks_like_noise(model: Model, x: Array) -> bool:
-    correlation = model.noisy_correlation(model.features(x))
-    np.fill_diagonal(correlation, 0)
-    return bool(np.median(correlation.max(axis=1)) / (1 + model.nugget) < LEAST_CORRELATION)
+def _unexplained(model: Model, objective: Objective) -> float:
+    y, weights = objective.y, objective.weights
+    errors = ExactProcess(model, objective.x, y).leave_one_out()[0] - y
+    return float(weights @ ((errors**2).sum(axis=0) / (y**2).sum(axis=0)) / (weights.sum() or 1))

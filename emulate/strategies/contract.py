@@ -85,6 +85,7 @@ class Strategy(Settings, ABC):
     """Settings for one way of emulating many outputs."""
 
     accepts_missing: ClassVar[bool] = False
+    accepts_forcing: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, training: Training, seed: int = 0, previous: "Posterior | None" = None) -> "Posterior":

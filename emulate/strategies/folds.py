@@ -6,7 +6,7 @@ from scipy.spatial import distance
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.gp.scaling import Cube
+from emulate.gp.scaling import Cube, distinct_inputs
 from emulate.settings import check_count
 from emulate.strategies.contract import Training
 
@@ -39,10 +39,11 @@ def families(training: Training) -> Array:
     Those are repeats, runs that nearly coincide, and variations on one run that change only a few of
     its inputs. On a grid every run is such a variation, and only repeats count.
     """
-    distinct, repeat = np.unique(training.x, axis=0, return_inverse=True)
+    first, repeat = distinct_inputs(training.x)
+    distinct = training.x[first]
     cube = Cube.around(distinct, training.levels)
     if not cube.width or not 10 <= len(distinct) <= MOST_COMPARED_RUNS:
-        return repeat.ravel()
+        return repeat
     gaps = distance.squareform(distance.pdist(cube(distinct)))
     related = gaps < TWIN_DISTANCE * np.median(np.partition(gaps, 5, axis=1)[:, 5])
     continuous = [column for column in distinct[:, cube.numeric].T if len(np.unique(column)) > 10]
@@ -50,4 +51,4 @@ def families(training: Training) -> Array:
         related |= distance.squareform(distance.pdist(np.transpose(continuous), "hamming")) < 0.5
     family = csgraph.connected_components(related, directed=False)[1]
     few_and_small = np.bincount(family).max() <= max(2, LARGEST_FAMILY * len(distinct))
-    return family[repeat.ravel()] if few_and_small else repeat.ravel()
+    return family[repeat] if few_and_small else repeat

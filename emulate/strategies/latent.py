@@ -13,6 +13,7 @@ from emulate.gp.fitting import fit_process
 from emulate.gp.mcmc import convergence
 from emulate.gp.model import Model
 from emulate.gp.process import Process
+from emulate.gp.scaling import distinct_inputs
 from emulate.gp.settings import GP
 from emulate.parallel import map_tasks
 from emulate.state import storable
@@ -90,7 +91,7 @@ def fit_latents(
     gp.check()
     kept, rows = distinct_runs(training.x, np.hstack([training.x[:, :0], *(group.y for group in groups)]))
     x = training.x[kept]
-    if gp.nugget == 0 and len(np.unique(x, axis=0)) < len(x):
+    if gp.nugget == 0 and len(distinct_inputs(x)[0]) < len(x):
         raise InputError(
             "Some runs have the same inputs but different outputs, which nugget=0 cannot reproduce. "
             "Use nugget='estimate', or add the input that sets them apart."
@@ -124,8 +125,8 @@ def distinct_runs(x: Array, y: Array) -> tuple[Array, Array]:
 
     A repeat adds no information, but the likelihood would read it as proof that there is no noise.
     """
-    _, first, group = np.unique(x, axis=0, return_index=True, return_inverse=True)
-    twin = first[group.ravel()]
+    first, place = distinct_inputs(x)
+    twin = first[place]
     same = np.abs(y - y[twin]).max(axis=1, initial=0) <= 1e-6 * np.abs(y).max(initial=0)
     return np.unique(np.where(same, twin, np.arange(len(x))), return_inverse=True)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,27 +11,27 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.gp.fitting import AFFORDABLE_RUNS, SEARCH_RUNS
 from emulate.gp.process import Process
+from emulate.gp.scaling import distinct_inputs
 from emulate.gp.settings import GP
 from emulate.parallel import map_tasks, single_threaded
 from emulate.settings import check_count
 from emulate.state import storable
-from emulate.strategies.blend import best_weights, calibrated
-from emulate.strategies.contract import Moments, Posterior, Strategy, Training, dense
+from emulate.strategies.blend import best_weights, error_factor
+from emulate.strategies.contract import Moments, Posterior, Strategy, Training
 from emulate.strategies.folds import folds
 from emulate.strategies.latent import fit_seconds
 from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
-from emulate.strategies.stacked import StackedPosterior, stack_moments
+from emulate.strategies.stacked import StackedPosterior
 from emulate.strategies.tied import Bands, Regions
+from emulate.strategies.view import View
 
 # With fewer runs outside a fold, there is too little to fit or to choose between.
 LEAST_RUNS = 6
 # Folds are fitted until this many runs have been held out, so large designs need only one.
 ENOUGH_HELD_OUT = 400
 MOST_HELD_OUT = 2000
-# Members see the outputs themselves up to this many, and beyond that an exact embedding of them.
-MOST_CELLS = 1000
 # When runs are added, weights and error sizes are kept until the design has grown by this factor.
 REUSE_GROWTH = 1.3
 
@@ -56,10 +57,11 @@ class Stack(Strategy):
         check_count("folds", self.folds, 2)
         with single_threaded():
             reduction = reduce(training)
-            runs = len(np.unique(training.x, axis=0))
+            first, place = distinct_inputs(training.x)
+            runs = len(first)
             members = self._candidates(runs, len(reduction.basis))
             held_out = _affordable(folds(training, self.folds, seed)) if runs > LEAST_RUNS else []
-            left = [len(np.unique(np.delete(training.x, rows, axis=0), axis=0)) for rows in held_out]
+            left = [len(np.unique(np.delete(place, rows))) for rows in held_out]
             if not len(reduction.basis) or min(left, default=0) < LEAST_RUNS:
                 return (Separable() if self.members is None else members.popitem()[1]).fit(training, seed)
             view = View.of(training, reduction, seed)
@@ -94,50 +96,6 @@ def default_members(runs: int, rank: int) -> dict[str, Strategy]:
     return members | {"rough": Separable(GP("matern32"))}
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """The runs as the members see them, and the map from those outputs to the reduction's coefficients."""
-
-    training: Training
-    offset: Array  # (cells,)
-    projection: Array  # (cells, r)
-
-    @classmethod
-    def of(cls, training: Training, reduction: Reduction, seed: int) -> "View":
-        """A large field becomes a sample of its cells, adjusted so that all distances between runs hold."""
-        if len(reduction.offset) <= MOST_CELLS:
-            whole = replace(training, y=np.asarray(training.y, dtype=float))
-            return cls(whole, reduction.offset, (reduction.basis * reduction.scale**2).T)
-        variance = np.einsum("r,rd,rd->d", reduction.variances, reduction.basis, reduction.basis)
-        variance *= reduction.scale**2
-        cells = np.random.default_rng(seed).choice(len(variance), MOST_CELLS, p=variance / variance.sum())
-        sample = reduction.basis[:, cells] * reduction.scale[cells] / np.sqrt(variance[cells])
-        sample = np.hstack([sample, 1e-3 * np.linalg.norm(sample, axis=1).max() * np.eye(len(sample))])
-        left, _, right = np.linalg.svd(sample, full_matrices=False)
-        embedding = left @ right
-        inner = Training(
-            training.x, reduction.coefficients @ embedding, training.levels, groups=training.groups
-        )
-        return cls(inner, np.zeros(embedding.shape[1]), embedding.T)
-
-    def turned(self, axes: Array) -> "View":
-        """The same, with the coefficients rotated."""
-        return replace(self, projection=self.projection @ axes)
-
-    def coefficients_of(self, member: Posterior) -> Posterior:
-        """A member's posterior for the coefficients."""
-        if not member.gaussian:
-            raise InputError(
-                "A stack's members must give Gaussian predictions. Fit this strategy on its own."
-            )
-        return replace(
-            member,
-            offset=(member.offset - self.offset) @ self.projection,
-            basis=dense(member.basis @ self.projection),
-            remainder=member.remainder @ self.projection,
-        )
-
-
 def _affordable(held_out: list[Array]) -> list[Array]:
     needed = int(np.searchsorted(np.cumsum([len(rows) for rows in held_out]), ENOUGH_HELD_OUT)) + 1
     return held_out[:needed]
@@ -157,27 +115,24 @@ def _stack(
     predicted = map_tasks(
         partial(_predict_fold, view, seed), tasks, description="Fitting folds", seconds=len(tasks) * seconds
     )
-    means, totals = stack_moments(
-        [
-            Moments(*map(np.vstack, zip(*predicted[first : first + len(held_out)], strict=True)))
-            for first in range(0, len(tasks), len(held_out))
-        ]
-    )
+    predictions = [
+        Moments(*map(np.vstack, zip(*predicted[first : first + len(held_out)], strict=True)))
+        for first in range(0, len(tasks), len(held_out))
+    ]
     truth = reduction.coefficients[np.concatenate([rows[:MOST_HELD_OUT] for rows in held_out])]
-    weights = best_weights(means - truth)
+    errors = np.array([each.mean - truth for each in predictions])
+    weights = best_weights(errors)
+    squares = (np.array([*errors, np.tensordot(weights, errors, 1)]) ** 2).sum(axis=2).mean(axis=1)
     chosen = np.flatnonzero(weights)
-    blend = calibrated(weights[chosen], means[chosen], totals[chosen], truth)
-    squares = ((np.concatenate([means, np.tensordot(weights, means, 1)[None]]) - truth) ** 2).sum(axis=2)
-    errors = blend.scaled_errors(means[chosen], totals[chosen], truth) / np.sqrt(len(truth))
+    starts = [(strategies[index], None) for index in chosen]
+    factor = error_factor(weights, predictions, truth)
     return StackedPosterior(
-        **_final_fit(
-            [(strategies[index], None) for index in chosen], blend.weights, view, reduction, errors, seed
-        ),
+        **_final_fit(starts, weights[chosen], view, reduction, factor, seed),
         dof=max(len(truth) - 1.0, 3.0),
-        blend=blend,
+        weights=weights[chosen],
         chosen=chosen,
         names=tuple(members),
-        errors=np.sqrt(squares.mean(axis=1) / reduction.variances.sum()),
+        errors=np.sqrt(squares / reduction.variances.sum()),
         calibration_runs=runs,
     )
 
@@ -188,7 +143,7 @@ def _extend(
     """Keep the weights and the error sizes, and continue each member's search where it ended."""
     errors = np.sqrt(previous.variances)[:, None] * reduction.project(previous.basis)
     starts = [(strategies[i], member) for i, member in zip(previous.chosen, previous.members, strict=True)]
-    return replace(previous, **_final_fit(starts, previous.blend.weights, view, reduction, errors, seed))
+    return replace(previous, **_final_fit(starts, previous.weights, view, reduction, errors, seed))
 
 
 def _final_fit(
@@ -198,7 +153,7 @@ def _final_fit(
     reduction: Reduction,
     errors: Array,
     seed: int,
-) -> dict:
+) -> dict[str, Any]:
     """The fields of the posterior that depend on every run. `errors` is a factor of the error covariance."""
     seconds = 3 * len(starts) * fit_seconds(len(view.training.x))
     fitted = map_tasks(partial(_fit, view.training, seed), starts, description="Fitting", seconds=seconds)

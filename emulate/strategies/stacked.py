@@ -1,6 +1,5 @@
 """The posterior of a stack."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from emulate.arrays import Array
 from emulate.gp.process import Process
 from emulate.state import storable
-from emulate.strategies.blend import Blend
+from emulate.strategies.blend import blend
 from emulate.strategies.contract import Functions, Moments, Posterior
 
 
@@ -23,7 +22,7 @@ class StackedPosterior(Posterior):
     """
 
     members: tuple[Posterior, ...]  # whose outputs are this posterior's latents
-    blend: Blend
+    weights: Array
     variances: Array  # (k,)
     shape: Process
     chosen: Array  # each member's place among the candidates
@@ -32,12 +31,12 @@ class StackedPosterior(Posterior):
     calibration_runs: int  # how many runs there were when the folds were last fitted
 
     def latent(self, x: Array) -> Moments:
-        mean, spread = self.blend(*stack_moments([m.expand(m.latent(x)) for m in self.members]))
+        mean, spread = self._blend(x)
         return Moments(mean, spread[:, None] * self.variances)
 
     def latent_mean(self, x: Array) -> Array:
         means = [member.latent_mean(x) @ member.basis + member.offset for member in self.members]
-        return np.tensordot(self.blend.weights, means, 1)
+        return np.tensordot(self.weights, means, 1)
 
     def latent_covariance(self, x: Array, weights: Array) -> Array:
         stretch = self._stretch(x)
@@ -51,24 +50,19 @@ class StackedPosterior(Posterior):
         return self.shape.scaled_draws(self.variances, x, count, rng) * self._stretch(x)[:, None]
 
     def leave_one_out(self) -> Moments:
-        mean, spread = self.blend(*stack_moments([m.expand(m.leave_one_out()) for m in self.members]))
+        mean, spread = blend(self.weights, [member.expand(member.leave_one_out()) for member in self.members])
         return Moments(mean, spread[:, None] * self.variances)
 
     def summary(self) -> dict[str, Any]:
-        weights = zip(self.chosen, self.blend.weights, strict=True)
+        weights = zip(self.chosen, self.weights, strict=True)
         return {
             "members": {self.names[index]: round(float(weight), 3) for index, weight in weights},
             "out_of_fold_nrmse": dict(zip((*self.names, "stack"), self.errors.tolist(), strict=True)),
         }
 
+    def _blend(self, x: Array) -> tuple[Array, Array]:
+        return blend(self.weights, [member.expand(member.latent(x)) for member in self.members])
+
     def _stretch(self, x: Array) -> Array:
         """What turns the standard deviation of `shape` into the blend's."""
-        spread = self.latent(x).variance[:, 0] / (self.variances[0] or 1)
-        return np.sqrt(spread / (self.shape.mean_and_spread(x)[1] + 1e-300))
-
-
-def stack_moments(moments: Sequence[Moments]) -> tuple[Array, Array]:
-    """Several members' predictions as a `Blend` takes them."""
-    return np.array([each.mean for each in moments]), np.array(
-        [each.variance.sum(axis=1) for each in moments]
-    )
+        return np.sqrt(self._blend(x)[1] / (self.shape.mean_and_spread(x)[1] + 1e-300))

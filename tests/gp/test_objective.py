@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from emulate import GP
+from emulate.gp.fitting import objective_for, plain_model
+from emulate.gp.kernels import KERNELS
+from emulate.gp.neighbours import NeighbourObjective
+from emulate.gp.search import with_directions
+from tests import dense
+
+FLEXIBLE = {"ripples": True, "directions": 2, "curved": True, "amplitude": True}
+
+
+def random_objective(gp, seed, count=25, tethered=False):
+    rng = np.random.default_rng(seed)
+    x, y = dense.runs(count, seed, noise=0.05)
+    x = np.column_stack([x, rng.integers(3, size=count)])
+    # The cube comes from some of the runs, so that others lie outside it.
+    objective = objective_for(gp, plain_model(gp, x[:12], (0, 0, 0, 3)), x, y, rng.uniform(0.2, 1, 4))
+    objective = replace(with_directions(objective), tethered=tethered)
+    vector = objective.vector(replace(objective.template, nugget=0.01))
+    return objective, vector + 0.2 * rng.standard_normal(len(vector))
+
+
+@given(
+    kernel=st.sampled_from(list(KERNELS)),
+    mean=st.sampled_from(["zero", "constant", "linear"]),
+    nugget=st.sampled_from(["estimate", 0.01]),
+    inference=st.sampled_from(["map", "ml"]),
+    warp=st.booleans(),
+    flexible=st.booleans(),
+    tethered=st.booleans(),
+    neighbours=st.booleans(),
+    seed=st.integers(0, 100),
+)
+def test_gradient_matches_finite_differences(
+    kernel, mean, nugget, inference, warp, flexible, tethered, neighbours, seed
+):
+    gp = GP(
+        kernel, mean=mean, nugget=nugget, inference=inference, warp=warp, **(FLEXIBLE if flexible else {})
+    )
+    objective, vector = random_objective(gp, seed, tethered=tethered)
+    if neighbours:
+        objective = NeighbourObjective.like(objective)
+    expected = dense.finite_differences(lambda point: objective(point)[0], vector)
+    np.testing.assert_allclose(objective(vector)[1], expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [lambda exact: exact, NeighbourObjective.like])
+def test_gradient_with_every_part_of_the_geometry(kind):
+    objective, vector = random_objective(GP(**FLEXIBLE), 1)
+    objective = kind(objective)
+    expected = dense.finite_differences(lambda point: objective(point)[0], vector)
+    np.testing.assert_allclose(objective(vector)[1], expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_likelihood_is_the_limit_of_vague_priors_on_mean_and_variance(kernel):
+    objective, vector = random_objective(GP(kernel, mean="linear", inference="ml", **FLEXIBLE), 0)
+
+    def student(point):
+        model, x = objective.model(point), objective.x
+        shape = dense.prior(model, x, x, noisy=True) + 1e6 * model.trend(x) @ model.trend(x).T
+        # A flat prior on the coefficients does not scale with the variance, which costs a degree each.
+        distances = np.einsum("nk,nk->k", objective.y, np.linalg.solve(shape, objective.y))
+        dof = len(x) - len(model.trend.kept)
+        return 0.5 * objective.weights @ (np.linalg.slogdet(shape)[1] + dof * np.log(distances))
+
+    other = vector - 0.2
+    change = objective(vector)[0] - objective(other)[0]
+    assert change == pytest.approx(student(vector) - student(other), abs=1e-3)
+
+
+def test_neighbour_likelihood_is_a_product_of_dense_conditionals():
+    exact, vector = random_objective(GP(mean="zero", inference="ml", **FLEXIBLE), 2, count=80)
+    objective = NeighbourObjective.like(exact)
+    model, log_spreads, squares = objective.model(vector), 0, 0
+    for rows in objective.sets:
+        precision = np.linalg.inv(dense.prior(model, objective.x[rows], objective.x[rows], noisy=True))
+        log_spreads -= np.log(precision[-1, -1])
+        squares += (precision[-1] @ objective.y[rows]) ** 2 / precision[-1, -1]
+    expected = 0.5 * objective.weights @ (log_spreads + len(objective.sets) * np.log(squares))
+    assert objective(vector)[0] == pytest.approx(expected, rel=1e-7)
+
+
+def test_warp_is_monotone_and_continues_straight_beyond_the_runs():
+    geometry = replace(plain_model(GP(), np.arange(5.0)[:, None]).geometry, bends=np.array([3.0]))
+    unit = np.linspace(-2, 2, 81)[:, None]
+    features = geometry(unit)[:, 0]
+    assert (np.diff(features) > 0).all()
+    np.testing.assert_allclose(features[30:51], np.expm1(3 * unit[30:51, 0]) / 3)
+    np.testing.assert_allclose(np.diff(features[50:]), 0.05 * np.exp(1.5))

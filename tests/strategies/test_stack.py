@@ -1,0 +1,140 @@
+from dataclasses import dataclass, field
+
+import dask
+import numpy as np
+import pytest
+from scipy import optimize
+from scipy.spatial.distance import pdist
+
+import emulate as em
+from emulate import parallel
+from emulate.strategies import blend, view
+from emulate.strategies.folds import folds
+from emulate.strategies.reduction import reduce
+from tests import dense
+
+X, Y = dense.runs(40, outputs=8)
+NEW, TRUTH = dense.runs(400, seed=1, outputs=8)
+
+
+@dataclass(eq=False, repr=False)
+class Watched(em.Strategy):
+    """A member that notes what it is shown, and claims errors that are `shrink` times too small."""
+
+    shrink: float = 1.0
+    calls: list = field(default_factory=list, init=False)
+
+    def fit(self, training, seed=0, previous=None):
+        self.calls.append((training.x, previous))
+        fitted = em.Separable().fit(training, seed, previous)
+        for process in fitted.processes:
+            vars(process)["variances"] = process.variances / self.shrink**2
+        return fitted
+
+
+def scores(posterior, weights=None):
+    mean, variance = posterior.marginals(NEW)
+    errors = mean - TRUTH
+    if weights is not None:
+        errors, variance = errors @ weights, posterior.covariance(NEW, weights).diagonal()
+    return np.sqrt(np.mean(errors**2)), np.mean(np.abs(errors) < 1.96 * np.sqrt(variance))
+
+
+def test_default_beats_a_plain_process_with_intervals_that_hold():
+    posterior = em.Stack().fit(em.Training(X, Y))
+    error, coverage = scores(posterior)
+    assert error < 0.7 * scores(em.Separable().fit(em.Training(X, Y)))[0]
+    assert coverage > 0.9
+    assert scores(posterior, np.ones(8))[1] > 0.9
+    assert sum(posterior.summary()["members"].values()) == pytest.approx(1, abs=0.01)
+
+
+def test_calibration_undoes_a_members_overconfidence():
+    honest, boastful = (em.Stack([Watched(shrink)]).fit(em.Training(X, Y)) for shrink in (1, 30))
+    np.testing.assert_allclose(boastful.marginals(NEW).variance, honest.marginals(NEW).variance, rtol=1e-4)
+
+
+def test_folds_start_from_scratch_and_keep_groups_whole():
+    member, groups = Watched(), np.arange(40) // 4
+    em.Stack([member]).fit(em.Training(X, Y, groups=groups))
+    seen = np.array([np.isin(X[:, 0], x[:, 0]) for x, _ in member.calls])
+    assert all(previous is None for _, previous in member.calls)
+    np.testing.assert_array_equal((~seen[:5]).sum(axis=0), 1)
+    np.testing.assert_array_equal(seen.reshape(6, 10, 4).all(axis=2), seen.reshape(6, 10, 4).any(axis=2))
+    assert seen[5].all()
+
+
+def test_a_poor_member_is_left_out():
+    posterior = em.Stack([em.PCA(1), "separable"]).fit(em.Training(X, Y))
+    assert posterior.summary()["members"] == {"2: Separable()": 1}
+
+
+def test_weights_solve_the_constrained_least_squares_problem(monkeypatch):
+    monkeypatch.setattr(blend, "RIDGE", 0)
+    rng = np.random.default_rng(0)
+    errors = np.tensordot(rng.uniform(-0.3, 1, (4, 6)), rng.standard_normal((6, 50, 3)), 1)
+    expected = optimize.minimize(
+        lambda weights: np.mean(np.tensordot(weights, errors, 1) ** 2),
+        np.full(4, 0.25),
+        bounds=[(0, 1)] * 4,
+        constraints=optimize.LinearConstraint(np.ones(4), 1, 1),
+        tol=1e-12,
+    )
+    monkeypatch.setattr(blend, "LEAST_WEIGHT", 0)
+    np.testing.assert_allclose(blend.best_weights(errors), expected.x, atol=1e-4)
+
+
+def test_a_large_field_is_embedded_without_loss(monkeypatch):
+    x, y = dense.runs(20, outputs=300, noise=0.01)
+    training = em.Training(x, y)
+    whole = em.Stack(["separable"]).fit(training).marginals(NEW)
+    monkeypatch.setattr(view, "MOST_CELLS", 12)
+    found = reduce(training)
+    np.testing.assert_allclose(pdist(view.View.of(training, found, 0).training.y), pdist(y * found.scale))
+    embedded = em.Stack(["separable"]).fit(training).marginals(NEW)
+    np.testing.assert_allclose(embedded.mean, whole.mean, rtol=1e-4)
+    np.testing.assert_allclose(embedded.variance, whole.variance, rtol=0.1)
+
+
+def test_a_few_added_runs_reuse_the_fit_and_many_refit_the_folds():
+    member = Watched()
+    stack = em.Stack([member])
+    first = stack.fit(em.Training(X[:32], Y[:32]))
+    member.calls.clear()
+    extended = stack.fit(em.Training(X, Y), previous=first)
+    assert [previous for _, previous in member.calls] == [first.members[0]]
+    assert scores(extended)[0] < scores(first)[0]
+    assert scores(extended)[1] > 0.88
+    stack.fit(em.Training(*dense.runs(60, outputs=8)), previous=extended)
+    assert len(member.calls) == 1 + 6
+
+
+@pytest.mark.parametrize("runs", [4, 8, 12])
+def test_very_few_runs_of_one_output(runs):
+    mean, variance = em.Stack().fit(em.Training(X[:runs], Y[:runs, :1])).marginals(NEW)
+    assert np.mean(np.abs(mean - TRUTH[:, :1]) < 3 * np.sqrt(variance)) > 0.7
+
+
+def test_the_worker_count_does_not_change_the_result(monkeypatch):
+    monkeypatch.setattr(parallel, "COLD_START_SECONDS", 0)
+    monkeypatch.setattr(parallel, "WARM_START_SECONDS", 0)
+    stack = em.Stack(["separable", em.PCA(2)])
+    alone = stack.fit(em.Training(X, Y)).marginals(NEW)
+    with dask.config.set(num_workers=2):
+        np.testing.assert_array_equal(stack.fit(em.Training(X, Y)).marginals(NEW), alone)
+
+
+def test_variations_on_one_run_share_a_fold_but_a_grid_is_split():
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.random((20, 6)), 4, axis=0)
+    x[np.arange(80), rng.integers(6, size=80)] = rng.random(80)
+    for rows in folds(em.Training(x, x)):
+        assert set(np.bincount(rows // 4)) <= {0, 4}
+    grid = np.stack(np.meshgrid(*[np.arange(12.0)] * 3), axis=-1).reshape(-1, 3)
+    assert [len(rows) for rows in folds(em.Training(grid, grid), 4)] == [432] * 4
+
+
+@pytest.mark.parametrize("members", [[], "pca", ["nonsense"]])
+def test_bad_members_are_named(members):
+    with pytest.raises(em.InputError, match="must be"):
+        em.Stack(members).fit(em.Training(X, Y))
