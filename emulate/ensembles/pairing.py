@@ -97,10 +97,12 @@ def _first_number(numbers: pd.Index, rows: int) -> int:
 
 def _check_same_base(numbers: pd.Index, rows: pd.Index) -> None:
     """Refuse ids that count from 0 on one side and from 1 on the other: nearly all would pair, wrongly."""
-    shift = numbers.min() - rows.min()
-    if {numbers.min(), rows.min()} == {0, 1} and numbers.max() - rows.max() == shift:
+    start = rows.min()
+    one_above = start == 0 and 0 not in numbers and numbers.max() == rows.max() + 1
+    one_below = start == 1 and 0 in numbers and numbers.max() < rows.max()
+    if one_above or one_below:
         raise InputError(
             f"The runs are numbered {numbers.min()} to {numbers.max()}, but the table's ids run from "
-            f"{rows.min()} to {rows.max()}. Give first_id={numbers.min()} if the table's first run is "
-            f"run {numbers.min()}, or first_id={rows.min()} if equal ids belong together."
+            f"{start} to {rows.max()}. Give first_id={1 - start} if the table's first run is "
+            f"run {1 - start}, or first_id={start} if equal ids belong together."
         )

@@ -103,6 +103,13 @@ def test_ids_from_zero_against_ids_from_one():
     assert rows_of(pair_by_id(design, [1, 2, 4], 0)) == [1, 2, None]
 
 
+def test_a_run_zero_is_a_control_only_if_the_last_ids_agree():
+    design = table([1, 2, 3, 4])
+    assert rows_of(pair_by_id(design, [0, 1, 4], None)) == [None, 0, 3]
+    with pytest.raises(em.InputError, match="Give first_id=0 if"):
+        pair_by_id(design, [0, 1, 2], None)
+
+
 def test_named_ids_pair_with_their_numbers():
     assert rows_of(pair_by_id(table(["LHC0002", "LHC0001", "LHC0010"]), ["10", "1"], None)) == [2, 1]
     assert rows_of(pair_by_id(table([2, 1, 10]), ["m010", "m001"], None)) == [2, 1]
