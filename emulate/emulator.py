@@ -7,8 +7,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 
 from emulate.arrays import Array, Seed
+from emulate.diagnostics import stepwise, trials
 from emulate.errors import InputError
 from emulate.labels import modelfile
 from emulate.labels.constraints import constrained
@@ -182,49 +184,31 @@ class Emulator(Settings):
         "leave_one_out" is a quick and optimistic alternative. A derived emulator takes the simulator's
         outputs or the derived ones as `y`, and `raw` says which where that is unclear.
         """
-        from emulate.diagnostics import stepwise, trials
-        from emulate.diagnostics.validation import Validation
-
         check_choice("method", method, ("refit", "leave_one_out"))
-        if (x is None) != (y is None) or (x is not None and (groups is not None or method != "refit")):
+        if x is None and y is None and forcing is None and initial is None:
+            return self._cross_validate(method, folds, groups)
+        if x is None or y is None or groups is not None or method != "refit":
             raise InputError(
-                "Give both x and y to validate on new runs. Give neither to cross-validate, which is "
-                "where method= and groups= apply."
+                "Give both x and y, and any forcing= or initial=, to validate on new runs. Give none of them "
+                "to cross-validate, which is where method= and groups= apply."
             )
-        if x is None and (forcing is not None or initial is not None):
-            raise InputError("forcing= and initial= belong to new runs. Give x and y, or leave them out.")
-        if x is None:
-            training, outputs, runs = self.intake_.grouped(groups), self.outputs_, self.intake_.runs
-            points = training.x
-            if method == "leave_one_out":
-                trial = trials.leave_one_out(self.posterior_, training)
-            else:
-                trial = trials.cross_validate(self._refitting(), numbered(training), folds, self.seed)
-            extras = stepwise.held_out_steps(self.posterior_)
-        else:
-            y, forcing = split_forcing(y, forcing, self.intake_.drivers)
-            paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
-            times = None if self.derived_ else times_in(paired.y, self.intake_.drivers)
-            scenario = Scenario(forcing, initial, times)
-            query = self._query(paired.x, scenario=scenario, positions=paired.positions, warn_outside=False)
-            observed = observed_outputs(
-                paired, replace(self.intake_, outputs=query.layout), self.lineage_, raw
-            )
-            training = stepwise.comparable(self.training_, query, observed)
-            trial = trials.on_new_runs(query.posterior, training, query.x, observed, self.seed)
-            outputs, runs, points = query.layout, paired.runs, query.x[:, : training.x.shape[1]]
-            extras = stepwise.one_step_scores(query, observed)
-        labels = runs.index if runs.index.nlevels > 1 else runs.index.rename(outputs.dim)
-        inputs = self.inputs_.decode(points).set_axis(labels)
-        return Validation(trial, outputs, inputs, repr(resolve(self.strategy)), extras)
+        y, forcing = split_forcing(y, forcing, self.intake_.drivers)
+        paired = pair(x, y, dim, self.inputs_.names, self.outputs_.dim)
+        times = None if self.derived_ else times_in(paired.y, self.intake_.drivers)
+        scenario = Scenario(forcing, initial, times)
+        query = self._query(paired.x, scenario=scenario, positions=paired.positions, warn_outside=False)
+        observed = observed_outputs(paired, replace(self.intake_, outputs=query.layout), self.lineage_, raw)
+        training = stepwise.comparable(self.training_, query, observed)
+        trial = trials.on_new_runs(query.posterior, training, query.x, observed, self.seed)
+        extras = stepwise.one_step_scores(query, observed)
+        return self._validation(trial, query.layout, query.x, paired.runs.index, extras)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `emulate.load` reads. A failure leaves an existing file as it was."""
         stored = copy(self)
         stored.intake_ = self.intake_.for_saving()
-        stored.lineage_ = (
-            None if self.derived_ else self.lineage_ and replace(self.lineage_, source=stored.intake_)
-        )
+        # The functions of a derived emulator are code, which a file never holds.
+        stored.lineage_ = None if self.derived_ or not self.lineage_ else self.lineage_.over(stored.intake_)
         modelfile.save(stored, path)
 
     @property
@@ -255,7 +239,7 @@ class Emulator(Settings):
     def summary(self) -> dict[str, Any]:
         """What was fitted, and what the fit chose, as plain numbers and text."""
         return {
-            "strategy": repr(resolve(self.strategy)),
+            "strategy": self._subject,
             "runs": len(self.training_.x),
             "inputs": self.inputs_.summary(),
             "outputs": self.outputs_.summary(),
@@ -322,10 +306,35 @@ class Emulator(Settings):
         query = (scenario or Scenario()).query(query, self.intake_, self.derived_, positions, warn_outside)
         return constrained(query, constraints, self.seed)
 
-    def _refitting(self) -> Callable[[Array, Array], Posterior]:
-        if self.lineage_ is None:
+    def _cross_validate(self, method: str, folds: int, groups: Any) -> "Validation":
+        training = self.intake_.grouped(groups)
+        if method == "leave_one_out":
+            trial = trials.leave_one_out(self.posterior_, training)
+        elif self.lineage_ is None:
             raise InputError(
                 "A loaded emulator no longer has its derived function, so it cannot be cross-validated. "
                 "Give validation runs, or derive it again from the emulator that it came from."
             )
-        return self.lineage_.refit
+        else:
+            trial = trials.cross_validate(self.lineage_.refit, numbered(training), folds, self.seed)
+        extras = stepwise.held_out_steps(self.posterior_)
+        return self._validation(trial, self.outputs_, training.x, self.intake_.runs.index, extras)
+
+    def _validation(
+        self,
+        trial: trials.Trial,
+        outputs: OutputLayout,
+        points: Array,
+        runs: pd.Index,
+        extras: dict[str, Any],
+    ) -> "Validation":
+        # The verdict needs scipy.stats, which takes longer to import than many a fit.
+        from emulate.diagnostics.validation import Validation
+
+        labels = runs if runs.nlevels > 1 else runs.rename(outputs.dim)
+        inputs = self.inputs_.decode(points[:, : len(self.inputs_.names)]).set_axis(labels)
+        return Validation(trial, outputs, inputs, self._subject, extras)
+
+    @property
+    def _subject(self) -> str:
+        return repr(self.lineage_.recipe.strategy if self.lineage_ else resolve(self.strategy))

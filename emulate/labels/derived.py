@@ -103,8 +103,7 @@ class Derivation:
     def posterior(self, inner: Posterior) -> Posterior:
         """The posterior of the derived outputs: exact if they are linear in Gaussian ones."""
         if self.linear and inner.gaussian:
-            basis = np.vstack([np.empty((0, self.applied.target.size)), *self._images(inner.basis)])
-            remainder = np.vstack([basis[:0], *self._images(inner.remainder)])
+            basis, remainder = self._image(inner.basis), self._image(inner.remainder)
             if len(remainder) > remainder.shape[1]:
                 remainder = np.linalg.qr(remainder, mode="r")
             return replace(
@@ -113,13 +112,19 @@ class Derivation:
         outputs = self.applied.target.size
         function = self._matrix() or self.applied
         return Sampled.around(
-            inner, outputs, function=function, columns=np.arange(outputs), draws=self.draws, seed=self.seed
+            inner,
+            outputs,
+            function=function,
+            columns=np.arange(outputs),
+            linear=self.linear,
+            draws=self.draws,
+            seed=self.seed,
         )
 
     def values(self, y: Any) -> Array:
         """The derived values of simulated runs, and NaN where they depend on a value that a run lacks."""
         derived = np.empty((len(y), self.applied.target.size))
-        for rows in blocks(len(y), y.shape[1], 4 * BLOCK_VALUES):
+        for rows in blocks(len(y), y.shape[1], BLOCK_VALUES):
             runs = np.asarray(y[rows])
             gaps = np.isnan(runs)
             derived[rows] = self.applied(np.where(gaps, self.centre, runs))
@@ -130,22 +135,25 @@ class Derivation:
                 derived[rows][moved != derived[rows]] = np.nan
         return np.where(np.isfinite(derived), derived, np.nan)
 
-    def _images(self, directions: Any) -> Iterator[Array]:
-        """The linear part of the function, on blocks of rows. Long steps keep the round-off small."""
-        at_centre = self.applied(self.centre[None])
-        for rows in blocks(directions.shape[0], self.applied.source.full_size, BLOCK_VALUES):
+    def _image(self, directions: Any) -> Any:
+        """The linear part of the function on each row. Long steps keep the round-off small."""
+        at_centre, parts = self.applied(self.centre[None]), []
+        for rows in blocks(directions.shape[0], self.applied.source.full_size, BLOCK_VALUES) or [slice(0)]:
             steps = dense(directions[rows])
             lengths = np.abs(steps / self.reach).max(axis=1, keepdims=True)
-            yield (
+            part = (
                 self.applied(self.centre + steps / np.where(lengths > 0, lengths, 1)) - at_centre
             ) * lengths
+            parts.append(
+                sparse.csr_array(part) if sparse.issparse(directions) else part.astype(directions.dtype)
+            )
+        return sparse.vstack(parts, format="csr") if sparse.issparse(directions) else np.vstack(parts)
 
     def _matrix(self) -> Affine | None:
         source = self.applied.source
         if not self.linear or source.size * source.full_size > MOST_PROBED:
             return None
-        identity = sparse.eye_array(source.size, format="csr")
-        matrix = sparse.vstack([sparse.csr_array(part) for part in self._images(identity)], format="csr")
+        matrix = self._image(sparse.eye_array(source.size, format="csr"))
         return Affine(self.applied(self.centre[None])[0] - self.centre @ matrix, matrix)
 
 
@@ -196,7 +204,7 @@ def _stacked(
             target.flatten(_evaluate(function, source, runs, stacked=True))
             for runs in (typical, np.vstack([far[:1], typical[::-1], far[1:]]))
         ]
-    except Exception:  # Whatever went wrong will go wrong again one run at a time, and be reported then.
+    except Exception:  # A real fault will recur one run at a time, and be reported then.
         return None
     if [len(result) for result in results] != [len(typical), len(typical) + len(far)]:
         return None
@@ -218,13 +226,14 @@ def _one_by_one(function: Callable[[Any], Any], source: OutputLayout, typical: A
 
 
 def _is_linear(applied: Applied, centre: Array, near: Array, far: Array) -> bool:
-    """Whether changes add up, both small ones and those that reach far beyond any prediction."""
-    first, second = np.vstack([near, far]), np.vstack([np.resize(far, near.shape), -far[:1], far[:2]])
+    """Whether changes add up: small ones, and ones that reach far beyond any prediction."""
+    pairs = [*((step, far[0]) for step in near), (far[0], -far[0]), (far[1], far[0]), (far[2], far[1])]
     try:
-        changes = applied(centre + np.vstack([first, second, first + second])) - applied(centre[None])
+        at_centre = applied(centre[None])[0]
+        changes = np.stack([applied(centre + np.stack([u, v, u + v])) - at_centre for u, v in pairs], axis=1)
     except Exception:  # A linear function would have taken any values.
         return False
-    one, other, both = np.split(changes, 3)
+    one, other, both = changes
     scale = np.abs(one[: len(near)]).max(axis=0)
-    slack = TOLERANCE * scale + ROUND_OFF * (np.abs(changes).max(axis=0) + np.abs(applied(centre[None])))
+    slack = TOLERANCE * scale + ROUND_OFF * (np.abs(changes).max(axis=(0, 1)) + np.abs(at_centre))
     return bool(np.isfinite(changes).all() and (np.abs(one + other - both) <= slack).all())

@@ -40,7 +40,7 @@ class Filler:
     stretch: float = 1.0  # the factor by which the variance proved too small
 
     def fill(self, y: Array) -> tuple[Array, Array]:
-        """Centred outputs with conditional means in their gaps, and each one's summed conditional variance."""
+        """Centred outputs with conditional means in their gaps, and each one's summed variance there."""
         missing = np.isnan(y)
         filled = np.where(missing, 0.0, y)
         pull, doubt = self.precision @ filled, np.zeros(y.shape[1])

@@ -15,7 +15,7 @@ from emulate.labels.inputs import InputLayout
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.pairing import Paired, group_numbers, match_runs, named_groups, per_run
 from emulate.labels.screening import Census, Omissions, extremes, screen, steadied
-from emulate.labels.storage import settle
+from emulate.labels.storage import selection, settle
 from emulate.state import storable
 from emulate.strategies.contract import Strategy, Training
 
@@ -64,21 +64,15 @@ class Intake:
         y = settle(batch.y)
         census = Census.of(y, batch.layout, batch.runs.index)
         usable, keep, omissions = screen(census, batch.layout, batch.runs.index, not strategy.accepts_missing)
-        y = steadied(
-            y,
-            census.extremes,
-            np.array([field.single for field in batch.layout.fields])[batch.layout.variables],
-        )
+        single = np.array([field.single for field in batch.layout.fields])[batch.layout.variables]
+        y = selection(steadied(y, census.extremes, single), usable, keep)
         x = batch.x[usable]
         inputs, outputs = InputLayout.learn(x, categorical), batch.layout.select(keep)
-        y = y if keep.all() else y[:, keep]
-        y = y if usable.all() else y[usable]
         groups = None if batch.groups is None else batch.groups[usable]
         points = inputs.encode(x)
         training = Training(
             x=steadied(points, extremes(points), (x.dtypes == np.float32).to_numpy()),
-            # The user may change their array later, but the emulator's runs must stay as they were.
-            y=y if is_lazy(y) else np.require(y, requirements="CO"),
+            y=y,
             levels=inputs.levels if inputs.categories else (),
             variables=outputs.variables,
             grids=outputs.grids,

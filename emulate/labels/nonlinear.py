@@ -104,6 +104,7 @@ class Sampled(Mapped):
 
     function: Callable[[Array], Array]  # from runs (m, d) to their derived values (m, e)
     columns: Array  # which of the e values are outputs
+    linear: bool  # if so, only the spread needs draws
     draws: int
     seed: int
 
@@ -112,7 +113,14 @@ class Sampled(Mapped):
         return derived.reshape(*values.shape[:-1], len(self.columns))
 
     def latent(self, x: Array) -> Moments:
-        return Moments(*self._summarise(x, _mean_and_variance))
+        mean, variance = self._summarise(x, _mean_and_variance)
+        return Moments(self.latent_mean(x) if self.linear else mean, variance)
+
+    def latent_mean(self, x: Array) -> Array:
+        if not self.linear:
+            return self.latent(x).mean
+        parts = blocks(len(x), len(self.inner.offset), VALUES_PER_BLOCK) or [slice(0)]
+        return np.vstack([self.apply(self.inner.marginals(x[rows]).mean) for rows in parts])
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
         return self._summarise(x, lambda draws: [_quantile(draws, q)])[0]

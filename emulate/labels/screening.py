@@ -44,8 +44,7 @@ class Omissions:
         if self.filled:
             sentences.append(
                 f"Values that some runs lack were estimated from the others: {_counts(self.filled)}. "
-                "The error bars allow for that, and validation never scores them. If most values are missing, "
-                "the strategy OutputsAsInputs() does better."
+                "The error bars allow for that, and validation never scores them."
             )
         return sentences
 
@@ -76,8 +75,8 @@ class Census:
             if (infinite := np.isinf(census.extremes[:, columns]).any(axis=0)).any():
                 name = layout.names[layout.variables[columns][infinite][0]]
                 raise InputError(
-                    f"The output {name!r} is infinite in the runs {listing(runs[np.isinf(block).any(axis=1)])}. "
-                    "Correct those values, or mark them as missing with NaN."
+                    f"The output {name!r} is infinite in the runs "
+                    f"{listing(runs[np.isinf(block).any(axis=1)])}. Correct those values, or make them NaN."
                 )
         return census
 

@@ -36,6 +36,16 @@ def settle(y: Any) -> Any:
     return da.from_array(Scratch(y), chunks, name=f"outputs-{uuid.uuid4().hex}", meta=np.empty((0, 0)))
 
 
+def selection(y: Any, rows: Array, columns: Array) -> Any:
+    """The rows and columns of a settled matrix that two masks select, settled in turn.
+
+    An array in memory is always copied, since it may be the user's own, which they are free to change.
+    """
+    if not is_lazy(y):
+        return y[np.ix_(rows, columns)]
+    return y if rows.all() and columns.all() else settle(y[:, columns][rows])
+
+
 def map_columns(function: Callable[[Array, slice], Array], y: Any) -> Any:
     """Apply `function(block, its columns)` to a matrix, lazily if the matrix is lazy."""
     if not is_lazy(y):

@@ -1,5 +1,6 @@
 """Phrases shared by the messages about labelled data."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from itertools import count
@@ -9,7 +10,7 @@ from typing import Any
 
 from emulate.errors import DataWarning
 
-PACKAGE = str(Path(__file__).parents[1])
+PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def listing(items: Iterable[Any], most: int = 8, *, quoted: bool = True) -> str:

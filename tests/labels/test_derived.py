@@ -101,7 +101,7 @@ def test_linear_functions_are_saved(toy, points, tmp_path, transform):
     emulator.derive(area_mean).save(tmp_path / "mean.nc")
     loaded = em.load(tmp_path / "mean.nc")
     xr.testing.assert_allclose(
-        loaded.predict(points).mean, area_mean(emulator.predict(points).mean), rtol=1e-4
+        loaded.predict(points).mean, area_mean(emulator.predict(points).mean), rtol=1e-9
     )
     x, y = toy(8, seed=2)
     assert loaded.validate(x, area_mean(y)).scores.r2.item() > 0.9

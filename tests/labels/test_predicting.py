@@ -88,8 +88,6 @@ def test_outputs_larger_than_memory_stay_on_disk_and_give_the_same_fit(toy, poin
 
     lazy.save(tmp_path / "model.nc")
     loaded = em.load(tmp_path / "model.nc")
-    np.testing.assert_allclose(
-        loaded.validate(*toy(6, 3)).scores, eager.validate(*toy(6, 3)).scores, rtol=1e-5
-    )
-    with pytest.raises(em.InputError, match="too large to keep"):
+    np.testing.assert_allclose(loaded.validate(*toy(6, 3)).trial.std, eager.validate(*toy(6, 3)).trial.std)
+    with pytest.raises(em.InputError, match="cannot be refitted"):
         loaded.validate()
