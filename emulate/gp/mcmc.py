@@ -18,6 +18,8 @@ CHAINS = 4
 DRAWS = 200
 MEMBERS = 32
 MOST_RUNS = 1000
+# The mode's prior is flat in the log rate of an idle input. Times each rate to this power, it is proper.
+RATE_SHAPE = 0.5
 
 
 def sample_process(objective: Objective, y: Array, seed: int = 0) -> "MixedProcess":
@@ -27,14 +29,15 @@ def sample_process(objective: Objective, y: Array, seed: int = 0) -> "MixedProce
             f"inference='mcmc' keeps {MEMBERS} exact factorisations, and {len(y):,} runs are past its limit "
             f"of {MOST_RUNS:,}. Use inference='map': this many runs leave little doubt about the lengths."
         )
+    if objective.gp.approximation not in ("auto", "exact"):
+        raise InputError("inference='mcmc' needs the exact likelihood. Leave approximation at 'auto'.")
     mode = objective.template
     rates = slice(len(mode.geometry.log_rates))
 
     def density(vector: Array) -> tuple[float, Array]:
-        # The prior is a density of the rates, and of the nugget's logarithm.
         value, gradient = objective(vector)
-        gradient[rates] -= 1
-        return value - vector[rates].sum(), gradient
+        gradient[rates] -= RATE_SHAPE
+        return value - RATE_SHAPE * vector[rates].sum(), gradient
 
     bounds = np.reshape(objective.bounds(), (-1, 2))
     chains = sample_chains(

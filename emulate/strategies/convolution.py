@@ -15,7 +15,7 @@ from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
-from emulate.strategies.coupled import check_size, fit_coupled, separable_start
+from emulate.strategies.coupled import check_size, coupled_seconds, fit_coupled, separable_start
 from emulate.strategies.folds import folds
 
 FOLDS = 5
@@ -43,6 +43,9 @@ class Convolution(Strategy):
     _: KW_ONLY
     stationary: bool = True
     gp: GP = field(default_factory=GP)
+
+    def seconds(self, runs: int, outputs: int) -> float:
+        return coupled_seconds(runs, outputs) * (1 if self.stationary else 4 * FOLDS)
 
     def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
         if self.latents != "auto":

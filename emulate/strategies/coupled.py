@@ -44,6 +44,11 @@ def check_size(name: str, training: Training, copies: int) -> None:
         )
 
 
+def coupled_seconds(runs: int, outputs: int) -> float:
+    """Roughly how long a fit takes; nothing where it would be refused."""
+    return 0.1 + 8 * (runs * outputs / 600) ** 2.5 if outputs <= MOST_OUTPUTS else 0.0
+
+
 def fit_coupled(gp: GP, training: Training, seed: int, start: Start, inflation: float = 1.0) -> Posterior:
     """Fit the coupling that `start` makes for the standardised outputs, with their gaps roughly filled."""
     gp.require_stationary("Fitting outputs together as one process")

@@ -13,12 +13,12 @@ from emulate.arrays import Array
 from emulate.gp.optimiser import minimise
 from emulate.gp.settings import GP
 from emulate.strategies.contract import Training
-from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, least_dof
+from emulate.strategies.latent import Columns, LatentPosterior, fit_latents, least_dof, pooled
 from emulate.strategies.reduction import Reduction
 
 MOST_SWEEPS = 12
 # Of log likelihood, for each latent.
-LEAST_GAIN = 0.1
+LEAST_GAIN = 0.5
 
 
 def fit_unmixed(
@@ -31,9 +31,16 @@ def fit_unmixed(
     residuals = np.diag(np.sqrt(reduction.variances[:width]))
     beyond = np.sqrt(reduction.variances[width:, None]) * reduction.basis[width:]
 
-    def fitted(gp: GP, previous: LatentPosterior | None) -> LatentPosterior:
+    at_mode = replace(gp, inference="map") if gp.inference == "mcmc" else gp
+    # Free to choose both its mixing and its kernel, a small latent would fit chance patterns.
+    together = [pooled(reduction.coefficients, reduction.variances)] if count else []
+    tether = next(
+        (process.model for process in fit_latents(at_mode, training, together, seed, None)[0]), None
+    )
+
+    def fitted(gp: GP) -> LatentPosterior:
         groups = [Columns(columns[:, [latent]]) for latent in range(count)]
-        processes, rows = fit_latents(gp, training, groups, seed, previous)
+        processes, rows = fit_latents(gp, training, groups, seed, None, tether)
         left = np.linalg.qr(residuals[:, count:], mode="r") @ basis[count:]
         return LatentPosterior(
             offset=reduction.offset,
@@ -44,8 +51,7 @@ def fit_unmixed(
             rows=rows,
         )
 
-    at_mode = replace(gp, inference="map") if gp.inference == "mcmc" else gp
-    posterior = fitted(at_mode, None)
+    posterior = fitted(at_mode)
     for _ in range(MOST_SWEEPS * (width > 1)):
         distinct = columns[np.unique(posterior.rows, return_index=True)[1]]
         forms = [process.with_columns(distinct).residual_covariance for process in posterior.processes]
@@ -56,8 +62,8 @@ def fit_unmixed(
             break
         turn = objective.matrix(steps)
         columns, residuals, basis = columns @ turn, residuals @ turn, np.linalg.solve(turn, basis)
-        posterior = fitted(at_mode, posterior)
-    return posterior if at_mode is gp else fitted(gp, posterior)
+        posterior = fitted(at_mode)
+    return posterior if at_mode is gp else fitted(gp)
 
 
 @dataclass(frozen=True, eq=False)

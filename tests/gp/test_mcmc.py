@@ -47,7 +47,7 @@ def test_length_and_predictions_match_quadrature():
         residuals = Y[:, 0] - inverse.sum(axis=0) @ Y[:, 0] / inverse.sum()
         squares, total = residuals @ inverse @ residuals, rate / runs + 1e-4
         density = np.sqrt(np.linalg.det(inverse) / inverse.sum() / squares ** (runs - 1))
-        density *= rate * total**0.2 * np.exp(-1.2 / runs * total)
+        density *= np.sqrt(rate) * total**0.2 * np.exp(-1.2 / runs * total)
         spread = (
             1
             + 1e-4

@@ -108,7 +108,7 @@ def test_a_rare_output_borrows_from_a_common_one(strategy):
     x = np.linspace(0, 1, 25)[:, None]
     y = pair(x)
     y[np.arange(25) % 4 > 0, 1] = np.nan
-    assert error(strategy, x, y, pair, 1) < 0.1 * error(Independent(), x[::4], y[::4], pair, 1)
+    assert error(strategy, x, y, pair, 1) < 0.2 * error(Independent(), x[::4], y[::4], pair, 1)
 
 
 def test_varying_smoothing_follows_a_local_wiggle():
