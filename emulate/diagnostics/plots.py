@@ -26,6 +26,7 @@ from emulate.diagnostics.drawing import (
 from emulate.diagnostics.maps import draw_field, is_picture, kind_of, picture_dims
 from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL
 from emulate.diagnostics.widths import Errors
+from emulate.labels.containers import RUN
 
 if TYPE_CHECKING:
     from emulate.diagnostics.validation import Validation
@@ -42,7 +43,12 @@ def plot_errors(check: "Validation", name: str) -> Figure:
     figure, (scatter, quantiles, ordered) = panels(3, height=3.1)
     _draw_predictions(scatter, errors)
     less = ", less each output's mean" if errors.z.shape[1] > 1 else ""
-    label(scatter, with_units(_example(check, name)), f"simulated{less}", "predicted")
+    label(
+        scatter,
+        with_units(_example(check, name)),
+        f"{'measured' if errors.serial else 'simulated'}{less}",
+        "predicted",
+    )
 
     z = errors.z[~np.isnan(errors.z)]
     ranks = np.unique(np.linspace(0, len(z) - 1, MOST_POINTS).round().astype(int))
@@ -115,18 +121,19 @@ def plot_runs(check: "Validation", name: str) -> Figure:
 
 
 def plot_series(check: "Validation", name: str) -> Figure:
-    """Values and predictions through time, at the place where the predictions vary most."""
+    """Values and predictions through time, at the place where the values vary most."""
     dim, serial = check.outputs.dim, check.trial.serial
     fields = _run(check, name, slice(None) if serial else check.by_variable[name].rows[:3])
     varying = {dim} if serial else {dim, _time_of(_example(check, name))}
-    variation = fields[1].fillna(0).var(varying)
+    variation = fields[0].fillna(0).var(varying)
     place = dict(
         zip(variation.dims, np.unravel_index(variation.values.argmax(), variation.shape), strict=True)
     )
     fields = [each.isel(place) for each in fields]
     where = ", ".join(f"{key} {variation[key].values[at]}" for key, at in place.items())
     if serial:
-        return _curves({where: fields}, columns=1)
+        steps = {dim: "step"} if dim == RUN else {}
+        return _curves({where: [each.rename(steps) for each in fields]}, columns=1)
     labels = enumerate(fields[0][dim].values)
     figure = _curves({f"Run {run}": [each.isel({dim: at}) for each in fields] for at, run in labels})
     figure.supxlabel(plain(f"At {where}"), fontsize=9)
@@ -214,6 +221,7 @@ def _draw_difference(ax: Axes, field: xr.DataArray, title: str) -> None:
 def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
     figure, axes = panels(len(runs), columns)
     for ax, (title, (observed, mean, std)) in zip(axes, runs.items(), strict=True):
+        mean = mean.where(np.isfinite(mean))
         draw_series(ax, mean, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, label="predicted")
         draw_series(ax, observed, color=INK, linewidth=0.9, linestyle="--", label="true")
         label(ax, title)
@@ -223,13 +231,15 @@ def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
 
 
 def _draw_predictions(ax: Axes, errors: Errors) -> None:
-    shown = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(errors.z)))[:MOST_POINTS]
+    shown = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(errors.observed + errors.mean)))[
+        :MOST_POINTS
+    ]
     # The pattern that all runs share would make any emulator of a field look perfect.
     shared = np.nanmean(errors.observed, axis=0) if errors.z.shape[1] > 1 else 0
     values = errors.observed - shared, errors.mean - shared, errors.std, errors.z
     observed, mean, std, z = (each.flat[shown] for each in values)
     colours = np.where(np.abs(z) > HALF_WIDTH, ORANGE, BLUE).tolist()
-    ax.axline((observed[0], observed[0]), slope=1, color=GREY, linewidth=1, zorder=0)
+    ax.axline((observed[0],) * 2 if len(shown) else (0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
     ax.vlines(observed, mean - HALF_WIDTH * std, mean + HALF_WIDTH * std, colours, linewidth=0.6, alpha=0.5)
     ax.scatter(observed, mean, s=7, c=colours, linewidths=0, zorder=3)
 

@@ -26,8 +26,8 @@ SCORES_HELP = (
 )
 TESTS_HELP = (
     "Stretch is the factor on the intervals that would give 95% coverage, and p is the chance that a correct "
-    "emulator's errors would be this much too large or too small. A verdict other than valid needs a small p "
-    "and a coverage outside 0.92 to 0.98."
+    "emulator's errors would be this much too large or too small. A verdict other than valid needs a "
+    "coverage outside 0.92 to 0.98, with a small p or a coverage that is clearly under 0.92."
 )
 JOINT_HELP = (
     "The Mahalanobis distance of Bastos and O'Hagan is stricter: it also tests the correlation between runs, "

@@ -47,8 +47,9 @@ def score(observed: Array, mean: Array, std: Array) -> dict[str, float]:
     return {name: float(value) for name, value in add_up(*matrices).pooled(slice(None)).scores().items()}
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def add_up(observed: Array, mean: Array, std: Array) -> Totals:
-    """The `Totals` of (runs, outputs) arrays, in bounded working memory."""
+    """The `Totals` of (runs, outputs) arrays, in bounded working memory. A NaN mean is infinitely bad."""
     totals = np.empty((len(Totals._fields), observed.shape[1]))
     for columns in blocks(observed.shape[1], len(observed)):
         values = np.asarray(observed[:, columns], dtype=float)
@@ -65,14 +66,14 @@ def add_up(observed: Array, mean: Array, std: Array) -> Totals:
             np.abs(z) <= HALF_WIDTH,
         )
         totals[:, columns] = [count, *(term.sum(axis=0, where=present) for term in terms)]
-    return Totals(*totals)
+    return Totals(*np.where(np.isnan(totals), np.inf, totals))
 
 
 def standardise(observed: Array, mean: Array, std: Array) -> Array:
     """Errors in units of the predicted standard deviation: 0 or infinite where that is 0."""
     errors = observed - mean
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(np.abs(errors) <= scaling.ROUND_OFF * np.abs(mean), 0.0, errors / std)
+        return np.where(np.abs(errors) <= scaling.ROUND_OFF * np.abs(observed), 0.0, errors / std)
 
 
 def gaussian_crps(errors: Array, z: Array, std: Array) -> Array:

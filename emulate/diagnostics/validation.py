@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
+from emulate.diagnostics.scope import counted
 from emulate.diagnostics.scores import Totals, add_up, standardise
 from emulate.diagnostics.trials import Trial, on_series
 from emulate.diagnostics.verdict import Verdict, in_words, judge, statuses
@@ -33,7 +34,7 @@ class Validation:
     trial: Trial
     outputs: OutputLayout
     inputs: pd.DataFrame  # a row for each run, under the run's label
-    subject: str = "emulator"
+    subject: str = "Emulator"
     extras: dict[str, Any] = field(default_factory=dict)  # further tables, figures or text, by heading
 
     @classmethod
@@ -42,7 +43,7 @@ class Validation:
         observed: Any,
         prediction: Any,
         inputs: pd.DataFrame | None = None,
-        subject: str = "model",
+        subject: str = "Model",
         extras: dict[str, Any] | None = None,
     ) -> "Validation":
         """Compare a series, time first, with the `mean` and `std` of its prediction.
@@ -85,10 +86,12 @@ class Validation:
     @cached_property
     def remarks(self) -> tuple[str, ...]:
         """What was left out of the scores, and what makes them too kind or too harsh."""
-        empty = self.inputs.index[np.isnan(self.trial.observed).all(axis=1)]
-        if self.trial.serial or empty.empty:
-            return self.trial.remarks
-        return (f"Runs without values were left out: {in_words(empty)}.", *self.trial.remarks)
+        missing, remarks = np.isnan(self.trial.observed), list(self.trial.remarks)
+        if not self.trial.serial and len(empty := self.inputs.index[missing.all(axis=1)]):
+            remarks.append(f"Runs without values were left out: {in_words(empty)}.")
+        if failed := (~np.isfinite(self.trial.mean) & ~missing).sum():
+            remarks.append(f"There is no finite prediction of {counted(failed, 'value')}.")
+        return tuple(remarks)
 
     @cached_property
     def by_variable(self) -> dict[str, Errors]:

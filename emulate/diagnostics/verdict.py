@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 from emulate.diagnostics.joint import CAP
 from emulate.diagnostics.scope import counted
@@ -40,6 +40,8 @@ class Verdict:
 
 def statuses(errors: Mapping[str, Errors], coverage: pd.Series) -> dict[str, str]:
     """Each variable's status. The variables share the chance of a false alarm (Benjamini and Hochberg)."""
+    from scipy.stats import false_discovery_control  # Slow to import, and fitting does not need it.
+
     low, high = GOOD_COVERAGE
     found = dict.fromkeys(errors, VALID)
     tested = {name: each for name, each in errors.items() if not each.exact}
@@ -48,9 +50,7 @@ def statuses(errors: Mapping[str, Errors], coverage: pd.Series) -> dict[str, str
         (each.p_value, min(1, 2 * special.ndtr((coverage[name] - low) / each.coverage_error)))
         for name, each in tested.items()
     ]
-    for name, (wrong_size, short) in zip(
-        tested, stats.false_discovery_control(p_values) < LEVEL, strict=True
-    ):
+    for name, (wrong_size, short) in zip(tested, false_discovery_control(p_values) < LEVEL, strict=True):
         if short or (wrong_size and errors[name].excess > 0 and coverage[name] < low):
             found[name] = OVERCONFIDENT
         elif wrong_size and errors[name].excess < 0 and coverage[name] > high:
@@ -207,11 +207,13 @@ def _trends(errors: Errors, inputs: pd.DataFrame) -> Iterator[tuple[str, str]]:
 
 def _joint_fault(errors: Errors) -> Iterator[tuple[str, str]]:
     pivoted = errors.pivoted
-    if pivoted is not None and pivoted.p_value < CLUE_LEVEL and pivoted.distance > 2 * len(pivoted.errors):
-        yield (
-            "Taken jointly the errors are larger than expected, so totals and draws may be too certain.",
-            "Before you rely on the interval of a total or a mean, validate it: derive(...).validate().",
-        )
+    if pivoted is None or pivoted.p_value >= CLUE_LEVEL or pivoted.distance < 2 * len(pivoted.errors):
+        return
+    finding = "Taken jointly the errors are larger than expected, so joint draws may be too certain."
+    if errors.z.shape[1] > 1:
+        yield finding, "Before you rely on the interval of a total, validate it: derive(...).validate()."
+    else:
+        yield finding, "If you need joint draws, try a rougher kernel, GP(kernel='matern32')."
 
 
 def _percent(share: float) -> str:

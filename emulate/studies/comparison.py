@@ -131,7 +131,7 @@ class Runs(NamedTuple):
 
     def keywords(self, emulator: Emulator) -> dict[str, Any]:
         """The arguments of this emulator's `fit` or `validate`."""
-        forced = getattr(resolve(emulator.strategy), "accepts_forcing", False)
+        forced = resolve(emulator.strategy).accepts_forcing
         return {"x": self.x, "y": self.y, "forcing": self.forcing if forced else None}
 
 

@@ -120,7 +120,7 @@ def _within_chance(other: Validation, best: Validation) -> bool:
 def _crps_by_run(check: Validation) -> pd.Series:
     columns = {}
     for name, errors in check.by_variable.items():
-        if np.isfinite(nrmse := check.scores.at[name, "nrmse"]) and nrmse > 0:
+        if 0 < (nrmse := check.scores.at[name, "nrmse"]) < np.inf:
             crps = gaussian_crps(errors.observed - errors.mean, errors.z, errors.std)
             spread = check.scores.at[name, "rmse"] / nrmse
             columns[name] = pd.DataFrame(crps / spread, index=errors.rows).mean(axis=1)

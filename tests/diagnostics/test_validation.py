@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -138,3 +139,13 @@ def test_a_bounded_emulator_is_valid_on_its_own_draws_and_not_on_wider_ones():
     assert not posterior.gaussian
     assert [status(draw) for draw in draws].count("valid") >= 7
     assert status(mean + 3 * (draws[0] - mean)) == "overconfident"
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_prediction_that_diverges_is_infinitely_bad(value):
+    observed = pd.Series(np.sin(np.arange(200.0)))
+    mean = observed.mask(observed.index % 3 == 0, value)
+    check = em.Validation.of_series(observed, SimpleNamespace(mean=mean, std=mean.abs()))
+    assert check.scores.iloc[0][["rmse", "crps", "coverage"]].tolist() == [np.inf, np.inf, 133 / 200]
+    assert "no finite prediction of 67 values" in str(check)
+    assert check.verdict.status == "overconfident"
