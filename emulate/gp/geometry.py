@@ -31,12 +31,12 @@ class Coordinates:
 @storable("geometry")
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """For warped inputs w and scaled ones z = w / lengths:
+    """For p warped inputs w, with z = w · rates and v = w · (rates / |rates| + 1/p):
 
-        features = [z, (z @ directions) · exp(w @ curves)],  amplitude = exp(w @ growth).
+        features = [z, (z @ directions) · exp(v @ curves)],  amplitude = exp(v @ growth).
 
-    Directions act on z, so an input that does not matter cannot enter through them. Parts that are
-    not in use are empty. The same class holds anything else that has a number for each parameter.
+    So an input with a small rate has little way in, and many idle inputs cannot add up to a chance
+    pattern. Parts not in use are empty. The same class holds the gradient for these parameters.
     """
 
     log_rates: Array  # (p,) minus the logarithms of the lengths
@@ -80,6 +80,9 @@ class Geometry:
             within = np.clip(at.unit, -1, 1)
         rates = np.exp(self.log_rates)
         axial = warped * rates
+        shares = rates / np.sqrt(rates @ rates)
+        relevance = shares + 1 / max(width, 1)
+        within = within * relevance
         curving = np.exp(within @ self.curves) if self.curves.size else 1.0
         oblique = axial @ self.directions * curving
         amplitude = np.exp(within @ self.growth) if self.growth.size else np.ones(len(axial))
@@ -87,7 +90,7 @@ class Geometry:
         def pullback(by_features: Array, by_log_amplitude: Array | None = None) -> Geometry:
             by_oblique = by_features[:, width:] * curving
             by_axial = by_features[:, :width] + by_oblique @ self.directions.T
-            by_within = by_warped = by_axial * rates
+            by_warped, by_within = by_axial * rates, np.zeros_like(within)
             by_bends, by_ripples, by_curves, by_growth = (
                 self.bends,
                 self.ripples,
@@ -101,11 +104,15 @@ class Geometry:
                 by_growth = by_log_amplitude @ within
                 by_within = by_within + by_log_amplitude[:, None] * self.growth
             if numbers:
-                by_bent, by_exponent = by_within[:, :numbers], by_warped[:, :numbers] * at.beyond * stretch
+                by_bent, by_exponent = (
+                    (by_warped + by_within * relevance)[:, :numbers],
+                    by_warped[:, :numbers] * at.beyond * stretch,
+                )
                 by_bends = (by_bent * (stretch * rippled - bent) / bends + by_exponent * rippled).sum(axis=0)
                 if self.ripples.size:
                     by_ripples = np.einsum("mp,mpj->pj", by_bent * stretch + by_exponent * bends, at.ripples)
-            by_rates = np.einsum("mp,mp->p", by_axial, axial)
+            by_relevance = np.einsum("mp,mp->p", by_within, within) * shares / relevance
+            by_rates = np.einsum("mp,mp->p", by_axial, axial) + by_relevance - shares**2 * by_relevance.sum()
             return Geometry(by_rates, by_bends, by_ripples, axial.T @ by_oblique, by_curves, by_growth)
 
         return np.hstack([axial, oblique]) if oblique.size else axial, amplitude, pullback

@@ -19,13 +19,13 @@ LOWEST = {
     "bends": -8.0,
     "ripples": -1.0,
     "directions": -1e4,
-    "curves": -4.0,
-    "growth": -4.0,
+    "curves": -10.0,
+    "growth": -10.0,
 }
 HIGHEST = {name: -value for name, value in LOWEST.items()} | {"log_rates": 6.0}
 LOG_NUGGET_BOUNDS = (-28.0, 5.0)
 # Steps of about equal effect on the objective. In these units the search takes a third fewer iterations.
-STEPS = {"log_rates": 1.0, "bends": 1.0, "ripples": 0.3, "directions": 1.0, "curves": 0.3, "growth": 0.3}
+STEPS = {"log_rates": 1.0, "bends": 1.0, "ripples": 0.3, "directions": 1.0, "curves": 1.0, "growth": 1.0}
 LOG_NUGGET_STEP = 3.0
 
 

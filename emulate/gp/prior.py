@@ -9,7 +9,7 @@ from emulate.gp.geometry import Geometry
 
 ROBUST_POWER = 0.2
 # Standard deviations of normal priors around zero, which is the plain geometry.
-SPREADS = {"log_rates": np.inf, "bends": 1.5, "ripples": 0.2, "directions": 1.5, "curves": 0.3, "growth": 0.3}
+SPREADS = {"log_rates": np.inf, "bends": 1.5, "ripples": 0.2, "directions": 1.5, "curves": 0.7, "growth": 0.7}
 # Beyond this many inputs, the prior variance of directions and curves is shared out among them.
 FEW_INPUTS = 10
 # How far a tethered fit may stray: its log rates by this much, the rest by this share of its prior spread.

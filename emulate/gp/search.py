@@ -1,6 +1,7 @@
 """Finding the mode of the hyperparameters."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,8 @@ TOLERANCE = 0.1
 ROUGH_TOLERANCE = 1.0
 # A fit that leaves this share of the variance unexplained, leaving one run out, may be at a poor optimum.
 POOR_FIT = 0.3
+NO_FIT = 0.8
+FAST_RATE = 10.0
 # A further start is followed if it is already within this much log density of the best mode so far.
 PROMISING = 8.0
 
@@ -37,18 +40,22 @@ def search(objective: Objective, seed: int) -> Model:
         model = replace(template, geometry=replace(template.geometry, log_rates=log_rates), nugget=nugget)
         return replace(objective, template=model)
 
-    def follow(starts: list[Objective]) -> list[tuple[Model, float]]:
-        return map_tasks(lambda each: descend(each, tolerance), starts)
-
     plain = sorted((start(*values) for values in STARTS), key=height)
     scattered = [start(*STARTS[i % len(STARTS)], rng.normal(size=width)) for i in range(gp.restarts)]
-    found = follow([plain[0], *scattered])
-    if width and _unexplained(found[0][0], objective) > POOR_FIT:
-        singled = [start(0.1, 0.3, np.log(40 * np.sqrt(width)) * axis) for axis in np.eye(width)]
-        heights = [height(each) for each in (*plain[1:], *singled)]
-        if min(heights) < found[0][1] + PROMISING:
-            found += follow([(*plain[1:], *singled)[np.argmin(heights)]])
-    model = min(found, key=lambda each: each[1])[0]
+    found = map_tasks(partial(descend, tolerance=tolerance), [plain.pop(0), *scattered])
+    model, lowest = min(found, key=lambda each: each[1])
+    for _ in range(width):
+        if (unexplained := _unexplained(model, objective)) < POOR_FIT:
+            break
+        base = model if unexplained < NO_FIT else start(0.1, 0.3).template
+        starts = [replace(objective, template=_singled_out(base, axis)) for axis in range(width)] + plain
+        heights = [height(each) for each in starts]
+        if min(heights) > lowest + PROMISING:
+            break
+        other, value = descend(starts[np.argmin(heights)], tolerance)
+        if value > lowest - ROUGH_TOLERANCE:
+            break
+        model, lowest = other, value
     return descend(with_directions(replace(objective, template=model)))[0] if gp.directions else model
 
 
@@ -89,6 +96,12 @@ def height(objective: Objective) -> float:
         return objective(objective.vector(objective.template))[0]
     except np.linalg.LinAlgError:
         return np.inf
+
+
+def _singled_out(model: Model, axis: int) -> Model:
+    log_rates = model.geometry.log_rates.copy()
+    log_rates[axis] = np.log(FAST_RATE)
+    return replace(model, geometry=replace(model.geometry, log_rates=log_rates))
 
 
 def _unexplained(model: Model, objective: Objective) -> float:

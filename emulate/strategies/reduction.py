@@ -15,7 +15,7 @@ from emulate.parallel import single_threaded
 from emulate.progress import progress
 from emulate.strategies.contract import Training
 
-BLOCK_VALUES = 2**24
+BLOCK_VALUES = 2**22
 # Components with less than this share of the first one's variance are round-off in a Gram matrix.
 LEAST_VARIANCE = 1e-14
 # A basis is cut off at this size, and what is cut off stays in the remainder.
@@ -41,13 +41,13 @@ class Reduction:
     def project(self, rows: Array) -> Array:
         """The (j, r) coefficients of directions (j, d) among the outputs."""
         total = np.zeros((rows.shape[0], len(self.basis)))
-        for columns in blocks(len(self.scale), len(total) + len(self.basis), BLOCK_VALUES // 4):
+        for columns in blocks(len(self.scale), len(total) + len(self.basis), BLOCK_VALUES):
             total += rows[:, columns] @ (self.basis[:, columns] * self.scale[columns] ** 2).T
         return total
 
     def spend_basis(self, mixing: Array) -> Array:
         """`mixing @ basis` for a square matrix, written over the basis, since that may fill the memory."""
-        for columns in blocks(len(self.scale), len(self.basis), BLOCK_VALUES // 4):
+        for columns in blocks(len(self.scale), len(self.basis), BLOCK_VALUES):
             self.basis[:, columns] = mixing @ self.basis[:, columns]
         return self.basis
 

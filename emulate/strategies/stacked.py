@@ -55,9 +55,10 @@ class StackedPosterior(Posterior):
 
     def summary(self) -> dict[str, Any]:
         weights = zip(self.chosen, self.weights, strict=True)
+        errors = zip((*self.names, "stack"), self.errors, strict=True)
         return {
             "members": {self.names[index]: round(float(weight), 3) for index, weight in weights},
-            "out_of_fold_nrmse": dict(zip((*self.names, "stack"), self.errors.tolist(), strict=True)),
+            "out_of_fold_nrmse": {name: float(f"{error:.3g}") for name, error in errors},
         }
 
     def _blend(self, x: Array) -> tuple[Array, Array]:
