@@ -1,7 +1,11 @@
 """A naive Gaussian process, written from the textbook formulas, to test the engine against."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
+
+from emulate.gp.model import jitter
 
 
 def kernel(name, a, b):
@@ -23,7 +27,7 @@ def prior(model, a, b, noisy=False):
 
 def condition(model, x, y, new):
     """Universal kriging: the mean (m, k), the correlation (m, m) and the covariance of the columns."""
-    inverse = np.linalg.inv(prior(model, x, x, noisy=True))
+    inverse = np.linalg.inv(prior(replace(model, nugget=model.nugget + jitter(len(x))), x, x, noisy=True))
     terms, cross = model.trend(x), prior(model, new, x)
     unsure = np.linalg.inv(terms.T @ inverse @ terms)
     coefficients = unsure @ terms.T @ inverse @ y

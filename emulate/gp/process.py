@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -179,7 +180,7 @@ class ExactProcess(ExpandedProcess):
         """The factorised training runs."""
         features, amplitude, terms = self.model.stationary(self.x)
         with single_threaded():
-            whitened = Whitened.of(self.model.noisy_correlation(features), terms)
+            whitened = _factorise(self.model, features, terms)
             coefficients, residuals = whitened.regress(self.y / amplitude[:, None])
             return Solution(features, whitened, coefficients, whitened.inverse_root.T @ residuals, residuals)
 
@@ -210,6 +211,14 @@ class ExactProcess(ExpandedProcess):
 
     def _explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
         return self.solution.whitened.explain(cross, terms)
+
+
+def _factorise(model: Model, features: Array, terms: Array) -> Whitened:
+    """Runs that nearly coincide under a short length can need more jitter than the search saw."""
+    for extra in (0, 1e-11, 1e-9):
+        with suppress(np.linalg.LinAlgError):
+            return Whitened.of(replace(model, nugget=model.nugget + extra).noisy_correlation(features), terms)
+    return Whitened.of(replace(model, nugget=model.nugget + 1e-7).noisy_correlation(features), terms)
 
 
 def covariance_root(covariance: Array) -> Array:

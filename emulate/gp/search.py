@@ -62,7 +62,7 @@ def search(objective: Objective, seed: int) -> Model:
 def descend(objective: Objective, tolerance: float = TOLERANCE) -> tuple[Model, float]:
     """The mode nearest to the objective's template, and the objective's value there."""
     start = objective.vector(objective.template)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         vector, value = minimise(
             objective, start, objective.bounds(), steps=objective.steps(), tolerance=tolerance
         )

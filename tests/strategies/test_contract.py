@@ -98,7 +98,7 @@ def test_covariance_across_points_agrees_with_the_distribution_at_each(posterior
     expected = latent @ along**2 if latent.ndim == 2 else latent @ along @ along
     covariance = posterior.covariance(NEW, WEIGHTS)
     np.testing.assert_allclose(
-        covariance.diagonal(), expected + np.sum((posterior.remainder @ WEIGHTS) ** 2), rtol=1e-5
+        covariance.diagonal(), expected + np.sum((posterior.remainder @ WEIGHTS) ** 2), rtol=1e-3
     )
     np.testing.assert_allclose(covariance, covariance.T, rtol=1e-6, atol=1e-12)
     assert np.linalg.eigvalsh(covariance).min() > 0

@@ -1,0 +1,91 @@
+"""Many runs and many workers. The comparison with dgpsi needs `pip install dgpsi`."""
+
+import argparse
+import resource
+from pathlib import Path
+
+import dask
+import numpy as np
+from common import load_split, timed
+
+import emulate as em
+
+
+def report(label, emulator, split, columns=slice(None)):
+    emulator, seconds = timed(emulator.fit, split.x, split.y[:, columns])
+    predicted, predict_seconds = timed(emulator.predict, split.x_test)
+    errors = predicted.mean - split.y_test[:, columns]
+    nrmse = np.sqrt(np.mean(errors**2) / split.y_test[:, columns].var(axis=0).mean())
+    coverage = np.mean(np.abs(errors) <= 1.96 * predicted.std)
+    print(
+        f"{label}: NRMSE {nrmse:.5f}, coverage {coverage:.3f}, {seconds:.1f} s to fit, {predict_seconds:.1f} s to predict"
+    )
+    return seconds + predict_seconds
+
+
+def last_year(split):
+    import dgpsi
+
+    ours = [
+        report(f"Last year, {name}", em.Emulator(name), split, slice(-1, None))
+        for name in ("separable", "stack")
+    ]
+    unit, unit_test = split.unit_inputs()
+    y = (split.y[:, -1:] - split.y[:, -1].mean()) / split.y[:, -1].std()
+
+    def peer(rows):
+        kernel = dgpsi.kernel(length=np.ones(unit.shape[1]), name="matern2.5", scale_est=True)
+        model = dgpsi.gp(unit[rows], y[rows], kernel, vecchia=True)
+        model.train()
+        return model.predict(unit_test)[0] * split.y[:, -1].std() + split.y[:, -1].mean()
+
+    peer(slice(100))  # compiles it
+    mean, seconds = timed(peer, slice(None))
+    nrmse = np.sqrt(np.mean((mean - split.y_test[:, -1:]) ** 2)) / split.y_test[:, -1].std()
+    print(
+        f"Last year, dgpsi: NRMSE {nrmse:.5f}, {seconds:.1f} s; ours takes {np.round(np.array(ours) / seconds, 2)} of that"
+    )
+
+
+def all_years(split):
+    report("All years, default", em.Emulator(), split)
+    import psutil
+
+    workers = [child.memory_info().rss for child in psutil.Process().children()]
+    print(
+        f"Peak memory here {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB; workers now {sum(workers) / 1e9:.2f} GB"
+    )
+
+
+def growth(split):
+    seconds = []
+    for runs in (19_000, 190_000):
+        x = np.random.default_rng(0).random((runs, 8))
+        y = np.sin(x @ np.linspace(0, 2, 8)) * np.exp(x[:, 0] * x[:, 1])
+        seconds.append(timed(em.Emulator("separable").fit, x, y)[1])
+    print(f"Ten times the runs take {seconds[1] / seconds[0]:.1f} times as long ({seconds[1]:.0f} s)")
+
+
+def workers(split):
+    x, y = split.x[:250], split.y[:250] @ np.random.default_rng(0).standard_normal((split.y.shape[1], 200))
+    results = []
+    for count in (1, 2):
+        with dask.config.set(num_workers=count):
+            emulator, seconds = timed(em.Emulator("independent").fit, x, y)
+            results.append((seconds, emulator.predict(x[:20] / 2 + x[20:40] / 2).mean))
+    (one, first), (two, second) = results
+    print(
+        f"Two workers are {one / two:.2f} times as fast as one; same results: {np.array_equal(first, second)}"
+    )
+
+
+CASES = {case.__name__: case for case in (all_years, last_year, growth, workers)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES)
+    options = parser.parse_args()
+    large = load_split(options.data / "special" / "fair_large.nc")
+    for name in options.cases:
+        CASES[name](large)
