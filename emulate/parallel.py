@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import cache, partial
@@ -147,7 +147,12 @@ class Isolated:
                     keep(index, outcome)
 
         if self._client is not None:
-            _stream(self._client, [partial(self._call, item) for item in items], keep, Failure)
+            calls = {index: partial(self._call, item) for index, item in enumerate(items)}
+            lost = _stream(self._client, calls, keep)
+            for index, error in lost.items():
+                # Dask also blames tasks that only waited on a dying worker, so suspects get a turn alone.
+                if len(lost) == 1 or _stream(self._client, {index: calls[index]}, keep):
+                    keep(index, Failure(f"lost: {error.allowed_failures + 1} workers died while running it"))
         elif self._in_process:
             for index in range(len(items)):
                 work(index)
@@ -225,7 +230,8 @@ def _on_workers(function: Callable[[T], R], tasks: list[T], advance: Callable[[]
             finished[index] = result
             advance()
 
-        _stream(client, calls, finish)
+        if lost := _stream(client, dict(enumerate(calls)), finish):
+            raise lost.popitem()[1]
         return [finished[index] for index in range(len(calls))]
 
     from dask.callbacks import Callback
@@ -241,27 +247,25 @@ def _on_workers(function: Callable[[T], R], tasks: list[T], advance: Callable[[]
 
 
 def _stream(
-    client: Any,
-    calls: Sequence[Callable[[], Any]],
-    finish: Callable[[int, Any], None],
-    lost: Callable[[str], Any] | None = None,
-) -> None:
-    """Hand each call's result to `finish` as it arrives. `lost` stands in for one that workers died on."""
+    client: Any, calls: Mapping[int, Callable[[], Any]], finish: Callable[[int, Any], None]
+) -> dict[int, Any]:
+    """Hand each call's result to `finish` as it arrives. Returns the errors of calls that workers died on."""
     import distributed
 
-    futures = client.map(operator.call, calls, key="emulate", pure=False)
-    waiting = {future: index for index, future in enumerate(futures)}
+    futures = client.map(operator.call, list(calls.values()), key="emulate", pure=False)
+    waiting, lost = dict(zip(futures, calls, strict=True)), {}
     try:
         for future, result in distributed.as_completed(futures, with_results=True, raise_errors=False):
-            if future.status == "error" and lost and isinstance(result[1], distributed.KilledWorker):
-                result = lost(f"lost: {result[1].allowed_failures + 1} workers died while running it")
-            elif future.status in ("error", "cancelled"):
-                result = future.result()
-            finish(waiting.pop(future), result)
+            index = waiting.pop(future)
+            if future.status == "error" and isinstance(result[1], distributed.KilledWorker):
+                lost[index] = result[1]
+            else:
+                finish(index, future.result() if future.status in ("error", "cancelled") else result)
             future.release()
     finally:
         if waiting and client.status == "running":
             client.cancel(list(waiting))
+    return lost
 
 
 def _pickled(function: Callable[[Any], Any]) -> bytes:

@@ -82,12 +82,13 @@ class Sandbox:
             _send(process.stdin, message)
             failure, result = pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            ending = describe_exit(process.wait())
-            return Failure(f"timed out after {timeout:g} s" if late.is_set() else f"crashed: {ending}")
+            failure = (f"crashed: {describe_exit(process.wait())}",)
         finally:
             timer.cancel()
-        if late.is_set():  # It answered just as it was killed; the next call must find it dead.
+        # An answer that slips through may rest on a subprocess that was just killed.
+        if late.is_set():
             process.wait()
+            return Failure(f"timed out after {timeout:g} s")
         return result if failure is None else Failure(*failure)
 
     def _stop(self) -> None:

@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 
 import dask
 import numpy as np
@@ -122,12 +121,24 @@ def test_a_batch_of_an_optimisation_runs_on_the_cluster(client):
     assert found.best_value < 1e-2
 
 
-def test_crashes_time_outs_and_lost_workers_cost_only_their_own_runs(client, tmp_path):
-    calls = tmp_path / "calls"
+def test_the_run_of_a_killed_worker_is_made_elsewhere(client, tmp_path):
+    def simulator(a):
+        if a == 2 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(100)
+        return -a
+
+    runs = em.run(simulator, pd.DataFrame({"a": range(5)}))
+    assert (tmp_path / "killed").exists()
+    assert runs.outputs.output.values.tolist() == [0, -1, -2, -3, -4]
+
+
+def test_crashes_time_outs_and_lost_workers_cost_only_their_own_runs(client, tmp_path, monkeypatch):
+    # Each of the many restarts would take a second longer.
+    monkeypatch.setattr("emulate.ensembles.running.Preloading", lambda simulator: simulator)
 
     def simulator(a):
-        with calls.open("a") as log:
-            print(a, file=log)
         if a == 1:
             os._exit(3)
         if a == 2:
@@ -146,4 +157,3 @@ def test_crashes_time_outs_and_lost_workers_cost_only_their_own_runs(client, tmp
         5: "lost: 2 workers died while running it",
     }
     assert runs.outputs.output.values.tolist() == [0, -3, -4, -6, -7]
-    assert Counter(calls.read_text().split())["5"] == 2

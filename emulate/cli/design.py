@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import emulate as em
-from emulate.cli.options import Decimal, Seed, Sheet, check_output, load_emulator
-from emulate.cli.printing import print_note
+from emulate.cli.options import Decimal, Json, Seed, Sheet, check_output, load_emulator
+from emulate.cli.printing import print_result
 from emulate.errors import InputError
 
 
@@ -29,6 +29,7 @@ def design(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a different design.")] = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
+    as_json: Json = False,
 ) -> None:
     """Choose the inputs of new runs."""
     from emulate.ensembles.spacefile import read_space
@@ -48,4 +49,5 @@ def design(
                 f"{output} holds another design: {difference}. Choose another name, or --overwrite."
             )
     write_table(table, output)
-    print_note(f"Wrote {len(table)} runs to {output}, with the inputs {', '.join(table.columns)}.")
+    text = f"Wrote {len(table)} runs to {output}, with the inputs {', '.join(table.columns)}."
+    print_result(text, {"output": output, "runs": len(table), "inputs": table.columns}, as_json)

@@ -1,6 +1,7 @@
 """Where to run a simulator: new designs, and more runs for an existing one."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from emulate.arrays import Array, Seed, blocks
 from emulate.ensembles.ensemble import RUN, Ensemble
 from emulate.ensembles.space import Space
 from emulate.errors import InputError
+from emulate.labels.nonlinear import Mapped
 from emulate.settings import check_choice, check_count
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ MAX_VALUES = 10**8
 MAX_FILLING_RUNS = 20_000
 MAX_UNCERTAIN_RUNS = 1_000
 PROBES = 6
+TYPICAL_RUNS = 30
 
 
 def design(
@@ -130,16 +133,19 @@ def _least_certain(
 
 def _pooled_covariance(emulator: "Emulator", x: Array, rng: np.random.Generator) -> Array:
     """The (m, m) covariance across points, summed over outputs so that each variable counts the same."""
-    posterior, training = emulator.posterior_, emulator.training_
-    variables = training.variables
-    spread = np.bincount(variables, np.asarray(np.nanvar(training.y, axis=0)))
+    posterior, variables = emulator.posterior_, emulator.outputs_.variables
+    typical = posterior.marginals(emulator.training_.x[:TYPICAL_RUNS]).mean
+    spread = np.bincount(variables, typical.var(axis=0))
     weights = (1 / np.where(spread > 0, spread, np.inf))[variables]
     variance = np.concatenate(
         [posterior.marginals(x[rows]).variance @ weights for rows in blocks(len(x), len(weights), 2**23)]
     )
-    # A few random sums of the outputs give the correlations; the variances are exact.
-    probes = np.sqrt(weights) * rng.standard_normal((min(PROBES, len(weights)), len(weights)))
-    probed = sum(posterior.covariance(x, probe) for probe in probes)
+    # The variances are exact. For the correlations, a few random sums of the underlying outputs will do.
+    while isinstance(posterior, Mapped):
+        posterior = posterior.inner
+    sizes = np.sqrt(posterior.marginals(x[:: 1 + len(x) // TYPICAL_RUNS]).variance.mean(axis=0))
+    probes = rng.standard_normal((min(PROBES, len(sizes)), len(sizes))) / np.where(sizes > 0, sizes, np.inf)
+    probed = reduce(np.add, (posterior.covariance(x, probe) for probe in probes))
     scale = np.sqrt(variance / np.maximum(probed.diagonal(), np.finfo(float).tiny))
     return probed * scale * scale[:, None]
 

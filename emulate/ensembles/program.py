@@ -22,7 +22,7 @@ PathName = str | PathLike[str]
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
 PLACEHOLDER = re.compile(r"\{\{[ \t]*([^{}:\n]+?)(?::([^{}\n]*?))?[ \t]*\}\}")
 SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".pl", ".sh")
-SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "cmd", "powershell", "pwsh"}
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "cmd", "powershell", "pwsh", "ssh"}
 SHELL_SUFFIXES = (".sh", ".bash", ".csh", ".ksh", ".slurm", ".sbatch", ".pbs", ".bat", ".cmd", ".ps1")
 TAIL_BYTES = 300
 
@@ -166,9 +166,9 @@ def _fill(text: str, inputs: Mapping[str, Any], read_by_shell: bool) -> str:
 
 
 def _is_shell_code(before: list[str]) -> bool:
-    """Whether a shell takes the word after these as code: the first operand after -c, or all after /c."""
+    """Whether a shell takes the word after these as code: the operand of -c, or all after /c or ssh."""
     flags = [word.lower() for word in before]
-    if {"/c", "/k", "-command"} & set(flags):
+    if {"/c", "/k", "-command"} & set(flags) or "ssh" in (Path(word).name for word in flags):
         return True
     start = next((i for i, word in enumerate(flags) if re.fullmatch(r"-[a-z]*c[a-z]*", word)), None)
     return start is not None and not any(" " in word or "$" in word for word in before[start:])

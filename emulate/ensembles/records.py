@@ -38,6 +38,20 @@ def simulate(simulator: Callable[..., Any], run: tuple[Hashable, dict[str, Any]]
         os.environ.pop(RUN_VARIABLE, None)
 
 
+class Preloading:
+    """A simulator that loads the netCDF writer as it arrives in its process, outside any run's time limit."""
+
+    def __init__(self, simulator: Callable[..., Any]) -> None:
+        self.simulator = simulator
+
+    def __call__(self, /, **inputs: Any) -> Any:
+        return self.simulator(**inputs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        as_record([0.0])
+
+
 def as_record(result: Any) -> Record:
     """Encode a number, an array, a pandas or xarray object, or a dict of these."""
     if hasattr(result, "_asdict"):
@@ -50,7 +64,8 @@ def as_record(result: Any) -> Record:
 
     # A packed encoding, inherited from an input file, would round the values.
     dataset = as_dataset(result).drop_encoding().copy()
-    for labelled in (dataset, *dataset.variables.values()):
+    parts: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
+    for labelled in parts:
         labelled.attrs = {str(key): _as_attribute(value) for key, value in labelled.attrs.items()}
     with tempfile.TemporaryDirectory() as folder:
         write_dataset(dataset, path := Path(folder, "run.nc"))

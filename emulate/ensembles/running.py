@@ -13,7 +13,7 @@ import pandas as pd
 
 from emulate.ensembles.ensemble import RUN, Ensemble
 from emulate.ensembles.program import Program
-from emulate.ensembles.records import Record, simulate
+from emulate.ensembles.records import Preloading, Record, simulate
 from emulate.ensembles.store import Store
 from emulate.ensembles.tables import read_table
 from emulate.errors import InputError
@@ -79,7 +79,8 @@ def runner_for(
     if timeout is not None and workers == 0:
         raise InputError("A run in this process cannot be stopped. Leave out timeout= or workers=0.")
 
-    with Isolated(partial(simulate, simulator), workers, timeout) as isolated:
+    task = partial(simulate, simulator if timeout is None else Preloading(simulator))
+    with Isolated(task, workers, timeout) as isolated:
 
         def make_runs(store: Store, ids: pd.Index, advance: Callable[[], None]) -> None:
             runs = list(store.design.loc[ids].to_dict("index").items())

@@ -28,6 +28,8 @@ class Range:
     levels = 0
 
     def from_unit(self, unit: Array) -> Any:
+        if self.low == self.high:  # A fixed whole number stays one.
+            return np.full(len(unit), self.low)
         return np.clip(self.low + unit * (self.high - self.low), self.low, self.high)
 
     def to_unit(self, values: pd.Series) -> Array:
@@ -189,7 +191,7 @@ def _parse(name: str, entry: Any) -> Range | Distribution | Categories:
     if isinstance(entry, tuple) and len(entry) == 2 and all(map(_is_number, entry)):
         if not (np.isfinite(entry).all() and entry[0] <= entry[1]):
             raise InputError(f"The range of {name!r} must be finite, with its low end first; got {entry}.")
-        return Range(*map(float, entry))
+        return Range(*entry)
     if (
         isinstance(entry, list)
         and len(entry) == 2

@@ -53,7 +53,7 @@ def _entry(name: str, entry: Any) -> Any:
     return entry
 
 
-def _distribution(name: str, family: str, parameters: dict[str, Any]) -> Any:
+def _distribution(name: str, family: str, parameters: dict[Any, Any]) -> Any:
     from scipy import stats
 
     build = getattr(stats, family, None)

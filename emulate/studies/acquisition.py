@@ -22,6 +22,8 @@ LEAST_RUNS = 5
 # Refitting after every run must stay cheap, so a large start is thinned to this many runs.
 MODELLED_RUNS = 300
 SAME_POINT = 1e-5
+# A gain below this share of the objective's spread is worth less than a look elsewhere.
+LEAST_GAIN = 1e-4
 
 CANDIDATES = 1024
 LEADERS = 4
@@ -140,7 +142,7 @@ def _learn(space: Space, evidence: Evidence) -> Acquisition:
         for column, ends in zip(values.T[1:], limits, strict=True)
     ]
     compressed = [one.compress(ends) for one, ends in zip(constraints, limits, strict=True)]
-    incumbent = float(objective.compress(evidence.scores.max()))
+    incumbent = float(objective.compress(evidence.scores.max()) + LEAST_GAIN * objective.process.y.std())
     return Acquisition(objective, constraints, np.reshape(compressed, (-1, 2)), incumbent)
 
 

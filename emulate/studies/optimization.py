@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from numbers import Real
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from emulate.studies.acquisition import LEAST_RUNS, Evidence, propose
 from emulate.studies.goal import Goal, Limits, Quantity
 from emulate.studies.optimum import STATUS_COLUMNS, Optimum
 
-MAX_BATCH = 1000
+MAX_BATCH = 256
 TOLD_FAILED = Failure("reported as failed")
 
 
@@ -91,7 +91,7 @@ def optimize(
             make_runs(kept, runs.index, advance)
     result = optimizer.result()
     if not result.feasible:
-        warn(f"{result}\nRaise budget=, loosen the constraints or widen the space.")
+        warn(f"{result}\nMend any failures, raise budget=, loosen the constraints or widen the space.")
     return result
 
 
@@ -157,9 +157,11 @@ class Optimizer:
     def ask(self, n: int = 1) -> pd.DataFrame:
         """The inputs of `n` more runs, indexed by their ids; fewer if every choice has been tried."""
         check_count("n", n)
-        if n > MAX_BATCH:
-            raise InputError(f"At most {MAX_BATCH} runs are chosen at once; got {n}. For more, use design.")
         inputs = self.inputs
+        if n > max(0, self.initial - len(inputs)) + MAX_BATCH:
+            raise InputError(
+                f"A batch has at most {MAX_BATCH} runs beyond the initial ones; got {n}. Ask for fewer."
+            )
         new = appended(inputs, self.space.from_unit(self._choose(inputs, n))).iloc[len(inputs) :]
         self._plan(new)
         return new
@@ -167,8 +169,8 @@ class Optimizer:
     def tell(self, runs: Any, results: Any = None) -> None:
         """Record results. A result is what a simulator returns, or None for a run that failed.
 
-        Give a run's id, or its row, and its result; or a table of inputs, as from `ask`, with a list of results or with
-        outputs that have a run dimension; or an `Ensemble`. Runs with new ids are added, and a run
+        Give a run's id or row, with its result; or a table of inputs, as from `ask`, with a list of results
+        or with outputs that have a run dimension; or an `Ensemble`. Runs with new ids are added, and a run
         told again gets the new result.
         """
         if isinstance(runs, pd.Series):
@@ -181,12 +183,6 @@ class Optimizer:
             runs, results = self.store.design.loc[[runs]], [results]
         runs = checked_design(runs)
         self._check_new(runs, "The table", self.inputs)
-        if (
-            isinstance(results, Mapping | Real | None)
-            and len(runs) == 1
-            and RUN not in getattr(results, "dims", ())
-        ):
-            results = [results]
         told = _split(runs, results)
         if again := [run for run in told if run in self._started]:
             raise InputError(f"Run {again[0]!r} belongs to start. Tell only other runs.")
@@ -213,7 +209,7 @@ class Optimizer:
         if not feasible.any():
             return Optimum(history, names[0])
         ((run, best_inputs),) = inputs.iloc[[scores.argmax()]].to_dict("index").items()
-        return Optimum(history, names[0], run, best_inputs, outcomes[run])
+        return Optimum(history, names[0], run, best_inputs, cast(xr.Dataset, outcomes[run]))
 
     def _choose(self, inputs: pd.DataFrame, count: int) -> Array:
         unit = self.space.to_unit(inputs)
@@ -242,7 +238,10 @@ class Optimizer:
 
     def _plan(self, new: pd.DataFrame) -> None:
         if len(new):
-            self.store.plan(pd.concat([self.store.design, new]) if len(self.store.design) else new)
+            runs = pd.concat([self.store.design, new]) if len(self.store.design) else new
+            self.store.plan(
+                runs.astype({name: "category" for name, one in self.space.inputs.items() if one.levels})
+            )
 
     def _outcomes(self) -> dict[Hashable, Outcome]:
         return self._started | self.store.outcomes
@@ -282,6 +281,11 @@ def _usual_initial(space: Space) -> int:
 
 def _split(runs: pd.DataFrame, outputs: Any) -> dict[Hashable, Any]:
     """Each run's result, from a list in the order of the rows or from outputs with a run dimension."""
+    alone = isinstance(outputs, Mapping | Real | xr.DataArray | None) and RUN not in getattr(
+        outputs, "dims", ()
+    )
+    if alone and len(runs) == 1:
+        outputs = [outputs]
     if isinstance(outputs, list | tuple):
         if len(outputs) != len(runs):
             raise InputError(

@@ -38,6 +38,7 @@ def test_another_design_is_not_overwritten(capsys):
 def test_a_command_runs_and_an_extended_design_adds_only_new_runs(capsys):
     Path("in.txt.in").write_text('{"y": {{x}}}')
     command = [*RUN, "--json", "--template", "in.txt.in", "--", "sh", "-c", "cat in.txt", "{{soil}}"]
+    capsys.readouterr()
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out) == {"usable": 6, "outputs": ["y"], "problems": []}
     assert main([*DESIGN, "--extend", "design.csv"]) == 0

@@ -97,7 +97,8 @@ def test_each_kind_of_failure_costs_one_run(tmp_path):
             child = subprocess.Popen(["sleep", "100"])
             (tmp_path / "pid").write_text(str(child.pid))
             child.wait()
-        return float("nan") if a == 4 else a
+        # Loading the netCDF library must not have to fit in a run's time limit.
+        return a if a != 4 and "netCDF4" in sys.modules else float("nan")
 
     with pytest.warns(em.DataWarning, match="diverged"):
         runs = em.run(simulator, pd.DataFrame({"a": [0, 1, 2, 4, 5, 6]}), timeout=1, workers=2)

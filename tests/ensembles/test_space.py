@@ -42,6 +42,10 @@ def test_values_beyond_the_space_are_noticed(name, value):
     assert not MIXED.contains(MIXED.sample(1, 0).assign(**{name: value})).any()
 
 
+def test_a_fixed_whole_number_stays_whole():
+    assert Space({"steps": 3, "rate": (1, 2)}).sample(2).dtypes.tolist() == [int, float]
+
+
 def test_a_search_stays_out_of_unbounded_tails():
     corners = MIXED.from_unit(MIXED.snap(np.array([[0.0] * 6, [1.0] * 6])))
     np.testing.assert_allclose(corners["shift"], stats.norm(2, 3).ppf([0.001, 0.999]))
