@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array, Seed
@@ -14,7 +13,7 @@ from emulate.diagnostics import stepwise, trials
 from emulate.errors import InputError
 from emulate.labels import modelfile
 from emulate.labels.constraints import constrained
-from emulate.labels.derived import Derivation
+from emulate.labels.derived import Derivation, typical_outputs
 from emulate.labels.forcing import Positions, split_forcing, times_in
 from emulate.labels.inputs import InputLayout
 from emulate.labels.intake import Batch, Intake
@@ -28,6 +27,7 @@ from emulate.labels.prediction import Prediction
 from emulate.labels.recipe import Recipe
 from emulate.labels.scenarios import Scenario, numbered, steady_link, with_forcing
 from emulate.labels.screening import Omissions
+from emulate.labels.wording import outline, plainly
 from emulate.settings import Settings, check_choice, check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
@@ -35,8 +35,6 @@ from emulate.strategies.names import resolve
 
 if TYPE_CHECKING:
     from emulate.diagnostics.validation import Validation
-
-TYPICAL_RUNS = 5
 
 
 class NotFittedError(InputError, AttributeError):
@@ -156,8 +154,7 @@ class Emulator(Settings):
         draws of the outputs at each point.
         """
         check_count("draws", draws, 16)
-        rows = np.linspace(0, len(self.training_.x) - 1, TYPICAL_RUNS).astype(int)
-        typical = self.posterior_.marginals(numbered(self.training_).x[rows]).mean
+        typical = typical_outputs(self.posterior_, numbered(self.training_).x)
         derivation = Derivation.learn(function, self.outputs_, typical, draws, self.seed)
         derived = copy(self)
         derived.posterior_ = derivation.posterior(self.posterior_)
@@ -251,14 +248,13 @@ class Emulator(Settings):
     def __repr__(self) -> str:
         if not hasattr(self, "posterior_"):
             return super().__repr__()
-        lines = {
-            "inputs": str(self.inputs_),
-            "outputs": f"{self.outputs_}; {self.outputs_.size:,} values a run",
-            **{name: str(value) for name, value in self.posterior_.summary().items()},
-        }
+        details = [
+            f"inputs: {self.inputs_}",
+            f"outputs: {self.outputs_}; {self.outputs_.size:,} values a run",
+        ]
+        details += [f"{name}: {plainly(value)}" for name, value in self.posterior_.summary().items()]
         heading = f"{super().__repr__()} {'derived from a fit' if self.derived_ else 'fitted'}"
-        details = [f"{name}: {text}" for name, text in lines.items()] + self.omissions_.sentences()
-        return "\n  ".join([f"{heading} to {len(self.training_.x):,} runs", *details])
+        return outline(f"{heading} to {len(self.training_.x):,} runs", details + self.omissions_.sentences())
 
     if not TYPE_CHECKING:
 
@@ -293,7 +289,7 @@ class Emulator(Settings):
         points = self.inputs_.encode(table)
         if warn_outside:
             self.inputs_.warn_of_extrapolation(points, len(self.training_.x))
-        beyond = self.inputs_.outside(points).any(axis=1)
+        beyond: Any = self.inputs_.outside(points).any(axis=1)
         posterior, outputs = self.posterior_, self.outputs_
         if at is not None:
             if self.derived_:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from emulate.strategies.contract import Posterior, dense
 
 # Linearity is tested on fields this many times as large as any that the emulator predicts.
 REACH = 1e3
+TYPICAL_RUNS = (3, 24)
 TOLERANCE, ROUND_OFF = 1e-6, 1e-13
 # A linear function's matrix takes one evaluation for each output, and is only found up to this many values.
 MOST_PROBED = 300_000_000
@@ -89,7 +90,10 @@ class Derivation:
             applied = _stacked(function, source, typical, centre + far) or _one_by_one(
                 function, source, typical
             )
-            defined = np.isfinite(applied(typical)).any(axis=0)
+            defined: Any = np.isfinite(applied(typical)).any(axis=0)
+            # A selection by value, such as y.where(y > 0), may have cells that no typical run fills.
+            with suppress(Exception):
+                defined |= np.isfinite(applied(np.stack([centre - reach, centre + reach]))).any(axis=0)
             if not defined.any():
                 raise InputError(
                     "The derived function gave nothing but NaN. Masked cells reach it as NaN, so use "
@@ -157,6 +161,12 @@ class Derivation:
         return Affine(self.applied(self.centre[None])[0] - self.centre @ matrix, matrix)
 
 
+def typical_outputs(posterior: Posterior, x: Array) -> Array:
+    """Runs to try a function on, free of gaps: the means at as many training inputs as fit in a block."""
+    count = np.clip(BLOCK_VALUES // (4 * len(posterior.offset)), *TYPICAL_RUNS)
+    return posterior.marginals(x[np.linspace(0, len(x) - 1, count).astype(int)]).mean
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Trial fields are absurd on purpose, and what a function says about them is no news to the user."""
@@ -181,7 +191,7 @@ def _evaluate(function: Callable[[Any], Any], source: OutputLayout, y: Array, st
     return pd.Series(results) if source.container.tabular and not np.ndim(results[0]) else np.stack(results)
 
 
-def _as_xarray(result: Any) -> xr.Dataset | xr.DataArray:
+def _as_xarray(result: Any) -> Any:
     if isinstance(result, xr.Dataset | xr.DataArray):
         return result
     return xr.Dataset(result) if isinstance(result, Mapping) else xr.DataArray(result)
@@ -219,21 +229,26 @@ def _one_by_one(function: Callable[[Any], Any], source: OutputLayout, typical: A
         target = _target(_evaluate(function, source, typical, stacked=False), source)
     except Exception as error:
         raise InputError(
-            f"The derived function failed on one run's outputs ({type(error).__name__}: {error}). It is given "
-            f"outputs like y, which has {source}, and must return numbers that depend on no other run."
+            f"The derived function failed on one run's outputs ({type(error).__name__}: {error}). It is "
+            f"given outputs like y, which has {source}, and must return numbers that depend on no other run."
         ) from error
     return Applied(function, source, target, stacked=False)
 
 
 def _is_linear(applied: Applied, centre: Array, near: Array, far: Array) -> bool:
     """Whether changes add up: small ones, and ones that reach far beyond any prediction."""
-    pairs = [*((step, far[0]) for step in near), (far[0], -far[0]), (far[1], far[0]), (far[2], far[1])]
     try:
         at_centre = applied(centre[None])[0]
-        changes = np.stack([applied(centre + np.stack([u, v, u + v])) - at_centre for u, v in pairs], axis=1)
+        small, doubled, large = (applied(centre + step) - at_centre for step in (near, 2 * near, far))
+        mixed = applied(centre + far[0] + near) - at_centre
+        summed = applied(centre + np.stack([-far[0], far[0] + far[1], far[1] + far[2]])) - at_centre
     except Exception:  # A linear function would have taken any values.
         return False
-    one, other, both = changes
-    scale = np.abs(one[: len(near)]).max(axis=0)
-    slack = TOLERANCE * scale + ROUND_OFF * (np.abs(changes).max(axis=(0, 1)) + np.abs(at_centre))
-    return bool(np.isfinite(changes).all() and (np.abs(one + other - both) <= slack).all())
+    sums = np.stack([-large[0], large[0] + large[1], large[1] + large[2]])
+    slack = TOLERANCE * np.abs(small).max(axis=0) + ROUND_OFF * (
+        np.abs(large).max(axis=0) + np.abs(at_centre)
+    )
+    misfits = (doubled - 2 * small, mixed - small - large[0], summed - sums)
+    # A variable that never moved may be a condition that none of these fields happened to meet.
+    moved = all(large[:, own].any() for own in applied.target.columns.values() if own.stop > own.start)
+    return moved and all(np.isfinite(each).all() and (np.abs(each) <= slack).all() for each in misfits)

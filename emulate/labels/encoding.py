@@ -44,16 +44,7 @@ class Encoder:
         if sparse.issparse(value):
             rows = sparse.csr_array(value)
             return self._tag("sparse", rows.data, rows.indices, rows.indptr, rows.shape)
-        if callable(value):
-            raise InputError(
-                f"Cannot save the function {getattr(value, '__name__', value)!r}, because a model file never "
-                "holds code. Use a built-in option in its place or, for a nonlinear derive(), save the "
-                "emulator that it came from and derive again after loading."
-            )
-        raise InputError(
-            f"Cannot save an object of type {type(value).__name__}. "
-            "A dataclass of your own can be saved once it is marked with @emulate.storable('a name')."
-        )
+        raise _unstorable(value)
 
     @encode.register(type(None))
     @encode.register(int)
@@ -73,6 +64,8 @@ class Encoder:
     @encode.register(tuple)
     @encode.register(range)
     def _tuple(self, value: tuple[Any, ...]) -> Any:
+        if hasattr(value, "_fields"):
+            raise _unstorable(value)
         return self._tag("tuple", *value)
 
     @encode.register(set)
@@ -176,6 +169,19 @@ class Encoder:
         return {tag: [self.encode(part) for part in parts]}
 
 
+def _unstorable(value: Any) -> InputError:
+    if callable(value):
+        return InputError(
+            f"Cannot save the function {getattr(value, '__name__', value)!r}, because a model file never "
+            "holds code. Use a built-in option in its place or, for derive(), save the emulator that it "
+            "came from and derive again after loading."
+        )
+    return InputError(
+        f"Cannot save an object of type {type(value).__name__}. "
+        "A dataclass of your own can be saved once it is marked with @emulate.storable('a name')."
+    )
+
+
 def decode(node: Any, arrays: list[Array]) -> Any:
     """The object that `Encoder.encode` turned into `node` and `arrays`."""
     if isinstance(node, list):
@@ -224,8 +230,8 @@ def _items(items: list[Any], shape: tuple[int, ...], kind: str) -> Array:
 
 def _model_date(parts: list[int], calendar: str, has_year_zero: bool) -> cftime.datetime:
     # xarray needs the calendar's own class, which only this route gives.
-    template = cftime.num2date(0, "days since 2000-01-01", calendar)
-    return type(template)(*parts, has_year_zero=has_year_zero)
+    dated: Any = type(cftime.num2date(0, "days since 2000-01-01", calendar))
+    return dated(*parts, has_year_zero=has_year_zero)
 
 
 def _coordinates(plain: dict[Any, xr.Variable], stacked: dict[Any, pd.MultiIndex]) -> xr.Coordinates:

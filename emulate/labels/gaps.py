@@ -143,15 +143,15 @@ def _learn_from_fills(x: Array, levels: tuple[int, ...], sample: Array, complete
     return min(tried, key=lambda each: each[0])[1]
 
 
-def _shared_block(present: Array) -> tuple[Array, list[int]]:
+def _shared_block(present: Array) -> tuple[Array, Array]:
     """Most of the runs, and some outputs that all of those runs have."""
     counts = present.sum(axis=0)
-    rows, columns = np.ones(len(present), dtype=bool), []
+    rows, chosen = np.ones(len(present), dtype=bool), np.zeros(len(counts), dtype=bool)
     for column in np.lexsort((np.random.default_rng(0).random(len(counts)), -counts)):
-        if len(columns) < KERNEL_CELLS and (rows & present[:, column]).sum() >= SHARED_RUNS * counts.max():
+        if chosen.sum() < KERNEL_CELLS and (rows & present[:, column]).sum() >= SHARED_RUNS * counts.max():
             rows &= present[:, column]
-            columns.append(int(column))
-    return np.flatnonzero(rows), columns
+            chosen[column] = True
+    return np.flatnonzero(rows), np.flatnonzero(chosen)
 
 
 def _best_mix(model: Model, x: Array, others: Array, rows: Array, known: Array) -> Array:

@@ -121,7 +121,7 @@ class InputLayout:
     def __str__(self) -> str:
         return self._described(np.ones(len(self.names), dtype=bool))
 
-    def _described(self, chosen: Array) -> str:
+    def _described(self, chosen: Any) -> str:
         texts = [
             f"{name} ({listing(span, 4) if name in self.categories else '{:.4g} to {:.4g}'.format(*span)})"
             for name, span in compress(self.summary().items(), chosen)
@@ -195,8 +195,7 @@ def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[A
 
     across = max(x.dims, key=evidence)
     if x.ndim == 1 and not (names and (evidence(across)[0] or len(names) > 1)):
-        columns = None if x.name is None else [x.name]
-        return pd.DataFrame(_text(x.values), index=run_labels(x, across).index, columns=columns)
+        return pd.Series(_text(x.values), run_labels(x, across).index, name=x.name).to_frame()
     columns = _text(x[across].values) if across in x.coords else None
     if x.ndim == 1:
         return pd.DataFrame(x.values[None], columns=columns).infer_objects()

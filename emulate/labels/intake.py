@@ -14,7 +14,7 @@ from emulate.labels.forcing import Drivers
 from emulate.labels.inputs import InputLayout
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.pairing import Paired, group_numbers, match_runs, named_groups, per_run
-from emulate.labels.screening import Census, Omissions, extremes, screen, steadied
+from emulate.labels.screening import Census, Omissions, extremes, steadied, usable_outputs, usable_runs
 from emulate.labels.storage import selection, settle
 from emulate.state import storable
 from emulate.strategies.contract import Strategy, Training
@@ -63,7 +63,8 @@ class Intake:
         """Leave out the runs and cells that cannot be used, and say so."""
         y = settle(batch.y)
         census = Census.of(y, batch.layout, batch.runs.index)
-        usable, keep, omissions = screen(census, batch.layout, batch.runs.index, not strategy.accepts_missing)
+        usable = usable_runs(census)
+        keep, left_out, filled = usable_outputs(census, batch.layout, fills=not strategy.accepts_missing)
         single = np.array([field.single for field in batch.layout.fields])[batch.layout.variables]
         y = selection(steadied(y, census.extremes, single), usable, keep)
         x = batch.x[usable]
@@ -80,6 +81,8 @@ class Intake:
             groups=None if groups is None else group_numbers(groups),
             context={name: values[usable] for name, values in batch.context.items()},
         )
+        failed = batch.given.delete(batch.rows[usable])
+        omissions = Omissions(tuple(failed.tolist()), left_out, filled)
         omissions.report()
         return cls(
             inputs,
@@ -136,7 +139,8 @@ class Intake:
 
     def is_shaped_like(self, other: "Intake") -> bool:
         """Whether the two have the same categories and cells, so that a fit to one can start the other's."""
-        same_cells = np.array_equal(self.outputs.positions, other.outputs.positions)
+        pairs = zip(self.outputs.fields, other.outputs.fields, strict=True)
+        same_cells = all(np.array_equal(own.cells, new.cells) for own, new in pairs)
         return same_cells and self.inputs.categories == other.inputs.categories
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from emulate.arrays import Array, Seed
 from emulate.errors import InputError
@@ -22,8 +23,6 @@ BLOCK_VALUES = 2**21
 CHUNK_VALUES = 2**22
 # Fewer points to a block would leave most of the time to reading the basis; more would only take memory.
 LEAST_POINTS, MOST_POINTS = 16, 2048
-# One result of this many values takes 32 GB.
-MOST_VALUES = 4_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +147,9 @@ def _quantile(q: float, posterior: Posterior, x: Array) -> list[Array]:
 
 
 def _refuse_huge(values: int, remedy: str) -> None:
-    if values > MOST_VALUES:
+    """Predictions are two arrays of the given size, and so are draws until they have their labels."""
+    needed, memory = 2 * 8 * values, psutil.virtual_memory().total
+    if needed > memory:
         raise InputError(
-            f"The result would hold {values:,} values, past the limit of {MOST_VALUES:,}. {remedy}."
+            f"The result needs {needed / 1e9:,.0f} GB, but this machine has {memory / 1e9:,.0f}. {remedy}."
         )

@@ -66,6 +66,8 @@ class Prediction:
     @property
     def outside(self) -> Any:
         """For each point, whether any of its inputs lies outside the training range."""
+        if not self.leading:
+            return False
         flags = np.zeros(len(self.full_mean), dtype=bool) if self.beyond is None else self.beyond
         return self.layout.label_runs(flags, self.leading, "outside")
 
@@ -74,7 +76,7 @@ class Prediction:
 
         Several probabilities give a leading dimension "quantile".
         """
-        levels = [_probability("q", level) for level in np.ravel(q)]
+        levels = [probability("q", level) for level in np.ravel(q)]
         if np.ndim(q) == 0:
             return self._label(self.full_quantile(levels[0]))
         values = np.stack([self.full_quantile(level) for level in levels])
@@ -82,7 +84,7 @@ class Prediction:
 
     def interval(self, level: float = 0.95) -> Interval:
         """The lower and upper ends of the central interval that holds the output with probability `level`."""
-        tail = (1 - _probability("level", level)) / 2
+        tail = (1 - probability("level", level)) / 2
         return Interval(self.quantile(tail), self.quantile(1 - tail))
 
     def to_dataset(self, interval: float | None = None) -> xr.Dataset:
@@ -93,38 +95,48 @@ class Prediction:
         """
         parts = {"std": ("standard deviation", self.full_std)}
         if interval is not None:
-            tail = (1 - _probability("interval", interval)) / 2
+            tail = (1 - probability("interval", interval)) / 2
             parts["lower"] = (f"{tail:.4g} quantile", self.full_quantile(tail))
             parts["upper"] = (f"{1 - tail:.4g} quantile", self.full_quantile(1 - tail))
         dataset = self.layout.label_dataset(self.full_mean, self.leading)
-        added = {}
-        for suffix, (meaning, full) in parts.items():
-            labelled = self.layout.label_dataset(full, self.leading)
-            for name in self.layout.names:
-                variable = added[f"{name}_{suffix}"] = labelled.variables[name]
-                variable.attrs["long_name"] = f"{meaning} of {variable.attrs.get('long_name', name)}"
-                if (standard := variable.attrs.pop("standard_name", None)) and suffix == "std":
-                    variable.attrs["standard_name"] = f"{standard} standard_error"
+        taken, added = set(dataset.variables), {}
+        labelled = {
+            suffix: self.layout.label_dataset(full, self.leading) for suffix, (_, full) in parts.items()
+        }
         for name in self.layout.names:
-            dataset[name].attrs["ancillary_variables"] = " ".join(f"{name}_{suffix}" for suffix in parts)
+            own = {_unused(f"{name}_{suffix}", taken): suffix for suffix in parts}
+            dataset.variables[name].attrs["ancillary_variables"] = " ".join(own)
+            for new, suffix in own.items():
+                attrs = (variable := labelled[suffix].variables[name]).attrs
+                attrs["long_name"] = f"{parts[suffix][0]} of {attrs.get('long_name', name)}"
+                if (standard := attrs.pop("standard_name", None)) and suffix == "std":
+                    attrs["standard_name"] = f"{standard} standard_error"
+                added[new] = variable
         if self.beyond is not None:
-            meaning = "whether the inputs lie outside the training range"
-            added["outside"] = xr.Variable(list(self.leading), self.beyond, {"long_name": meaning})
-        if clashes := sorted(set(added) & set(dataset.variables)):
-            raise InputError(f"The outputs already use the names {clashes}. Save mean and std separately.")
+            attrs = {"long_name": "whether the inputs lie outside the training range"}
+            added[_unused("outside", taken)] = xr.Variable(list(self.leading), self.beyond, attrs)
         return dataset.assign(added)
 
     def __repr__(self) -> str:
         lazy = "lazy " if is_lazy(self.full_mean) else ""
         outside = 0 if self.beyond is None else int(self.beyond.sum())
         flagged = f", {outside:,} outside the training range" if outside else ""
-        return f"<{lazy}Prediction of {self.layout} at {len(self.full_mean):,} points{flagged}>"
+        where = f" at {len(self.full_mean):,} points{flagged}" if self.leading else ""
+        return f"<{lazy}Prediction of {self.layout}{where}>"
 
     def _label(self, full: Any) -> Any:
         return self.layout.label(full, self.leading)
 
 
-def _probability(name: str, value: Any) -> float:
+def _unused(name: str, taken: set[Any]) -> str:
+    """The name, with underscores added if a variable of the user's has it."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def probability(name: str, value: Any) -> float:
+    """Refuse an option that is not strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise InputError(f"{name} must be a probability between 0 and 1, such as 0.95; got {value!r}.")
     return float(value)

@@ -98,10 +98,8 @@ def steadied(values: Any, ends: Array, single: Array) -> Any:
     return map_columns(lambda block, at: np.where(flat[at], np.minimum(block, ends[0, at]), block), values)
 
 
-def screen(
-    census: Census, layout: OutputLayout, runs: pd.Index, fills: bool
-) -> tuple[Array, Array, Omissions]:
-    """Masks of the runs and outputs to fit. If gaps are to be filled, rare outputs are left out instead."""
+def usable_runs(census: Census) -> Array:
+    """Which runs have any value."""
     usable = census.by_run > 0
     if usable.sum() < LEAST_RUNS:
         failed = f" ({(~usable).sum()} more are all NaN)" if not usable.all() else ""
@@ -109,19 +107,26 @@ def screen(
             f"Too few runs: there are {usable.sum()} with values{failed}, and a fit needs at least "
             f"{LEAST_RUNS}. About ten runs for each input is a good start."
         )
+    return usable
+
+
+def usable_outputs(
+    census: Census, layout: OutputLayout, fills: bool
+) -> tuple[Array, dict[str, int], dict[str, int]]:
+    """Which outputs to fit and, by variable, how many cells are left out and how many values are filled."""
     keep, left_out, filled = census.by_output > 0, {}, {}
     for name, columns in layout.columns.items():
         counts = census.by_output[columns]
         if fills:
             keep[columns] = counts >= max(LEAST_RUNS, LEAST_SHARE * counts.max())
-            filled[name] = int((usable.sum() - counts[keep[columns]]).sum())
+            filled[name] = int((np.count_nonzero(census.by_run) - counts[keep[columns]]).sum())
         left_out[name] = int((~keep[columns] & (counts > 0)).sum()) if counts.any() else len(counts)
     if not keep.any():
         raise InputError(
             f"No output has values in {LEAST_RUNS} or more runs. Check that the runs share a grid."
         )
-    counted = ({name: count for name, count in each.items() if count} for each in (left_out, filled))
-    return usable, keep, Omissions(tuple(runs[~usable].tolist()), *counted)
+    left_out, filled = ({name: count for name, count in each.items() if count} for each in (left_out, filled))
+    return keep, left_out, filled
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -5,6 +5,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import numpy as np
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import is_lazy
-from emulate.parallel import active_client
+from emulate.parallel import active_client, worker_count
+from emulate.progress import progress
 
 # Dask-backed outputs of up to this many values, 400 MB, are simply loaded.
 MOST_LOADED = 50_000_000
@@ -76,13 +78,20 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.path = Path(folder) / "outputs"
         self.path.touch()
-        y.store(self, lock=False, scheduler="threads")
+        with progress("Copying the outputs", y.npartitions) as advance:
+            written = y.map_blocks(
+                partial(self._write, advance), chunks=(1, 1), meta=np.empty((0, 0)), name=folder
+            )
+            written.compute(scheduler="threads", num_workers=worker_count())
 
-    def __setitem__(self, where: tuple[slice, slice], block: Array) -> None:
+    def _write(self, advance: Callable[[], None], block: Array, block_info: Any) -> Array:
+        rows, columns = (slice(*ends) for ends in block_info[0]["array-location"])
         with self.path.open("r+b") as file:
-            for start, row in zip(self._starts(where), block, strict=True):
+            for start, row in zip(self._starts((rows, columns)), block, strict=True):
                 file.seek(start)
                 file.write(np.ascontiguousarray(row, dtype=float).data)
+        advance()
+        return np.zeros((1, 1))
 
     def __getitem__(self, where: tuple[slice, slice]) -> Array:
         starts, (first, last, step) = self._starts(where), where[1].indices(self.shape[1])

@@ -39,6 +39,7 @@ def test_a_linear_function_agrees_with_dense_algebra(toy, points, strategy):
         (lambda y: abs(y.flux), False),
         (lambda y: y.flux.median("time"), False),
         (lambda y: y.flux / y.flux.max(), False),
+        (lambda y: abs(area_mean(y) - 9) < 1e-3, False),
     ],
 )
 def test_functions_are_recognised_and_never_mix_runs(fitted, points, function, linear):
@@ -48,6 +49,10 @@ def test_functions_are_recognised_and_never_mix_runs(fitted, points, function, l
     np.testing.assert_allclose(
         derived.training_.y[5], derived.outputs_.flatten_field(function(simulated)), 1e-12
     )
+
+
+def test_a_selection_by_value_keeps_cells_that_the_training_runs_leave_empty(fitted):
+    assert fitted.derive(lambda y: y.heat.where(y.heat > 300)).outputs_.size == 11
 
 
 def test_a_nonlinear_function_agrees_with_many_joint_draws(fitted, points):

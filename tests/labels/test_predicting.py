@@ -39,6 +39,14 @@ def test_the_dataset_for_files_follows_cf(fitted, points, tmp_path):
     assert p.mean.heat.attrs == {"units": "K", "standard_name": "air_temperature"}
 
 
+def test_the_dataset_for_files_overwrites_no_output(toy, points):
+    x, y = toy(8)
+    p = em.Emulator("separable").fit(x, y.rename(flux="heat_std")).predict(points)
+    written = p.to_dataset()
+    xr.testing.assert_equal(written.heat_std, p.mean.heat_std)
+    xr.testing.assert_equal(written[written.heat.ancillary_variables], p.std.heat)
+
+
 def test_lazy_results_wait_and_then_equal_eager_ones(fitted, points, tmp_path):
     def refuse(*args, **kwargs):
         raise AssertionError("computed too early")
@@ -67,8 +75,8 @@ def test_working_memory_does_not_grow_with_the_points(fitted):
 
 
 def test_a_result_too_large_for_memory_is_refused_at_once(fitted, points):
-    with pytest.raises(em.InputError, match="past the limit"):
-        fitted.sample(points, 10**9)
+    with pytest.raises(em.InputError, match="this machine has"):
+        fitted.sample(points, 10**12)
 
 
 def test_outputs_larger_than_memory_stay_on_disk_and_give_the_same_fit(toy, points, tmp_path, monkeypatch):
