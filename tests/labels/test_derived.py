@@ -51,6 +51,13 @@ def test_functions_are_recognised_and_never_mix_runs(fitted, points, function, l
     )
 
 
+def test_a_cell_next_to_zero_does_not_spoil_a_total(toy, points):
+    x, y = toy(12)
+    emulator = em.Emulator("separable").fit(x, y.flux.values * [1, 1e-40, 1, 0, 1])
+    total = emulator.derive(np.sum).predict(points)
+    np.testing.assert_allclose(total.mean, emulator.predict(points).mean.sum(axis=1), rtol=1e-10)
+
+
 def test_a_selection_by_value_keeps_cells_that_the_training_runs_leave_empty(fitted):
     assert fitted.derive(lambda y: y.heat.where(y.heat > 300)).outputs_.size == 11
 
