@@ -60,15 +60,15 @@ def as_record(result: Any) -> Record:
     if isinstance(named, dict) and named and all(map(_is_number, named.values())):
         return Record(".json", json.dumps({str(name): float(one) for name, one in named.items()}).encode())
 
-    from emulate.ensembles.writing import write_dataset
-
     # A packed encoding, inherited from an input file, would round the values.
     dataset = as_dataset(result).drop_encoding().copy()
+    if slashed := [str(name) for name in dataset.variables if "/" in str(name)]:
+        dataset = dataset.rename({name: name.replace("/", "_per_") for name in slashed})
     parts: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for labelled in parts:
         labelled.attrs = {str(key): _as_attribute(value) for key, value in labelled.attrs.items()}
     with tempfile.TemporaryDirectory() as folder:
-        write_dataset(dataset, path := Path(folder, "run.nc"))
+        dataset.to_netcdf(path := Path(folder, "run.nc"), engine="netcdf4")
         return Record(".nc", path.read_bytes())
 
 
