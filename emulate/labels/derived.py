@@ -22,6 +22,9 @@ REACH = 1e3
 LEAST_SIZE = 1e-6
 TYPICAL_RUNS = (3, 24)
 TOLERANCE, ROUND_OFF = 1e-6, 1e-13
+# A run's gaps do not matter if swinging them by this many standard deviations moves a derived value by at
+# most this share of its own. Otherwise one missing cell would rule out the mean of a whole ice sheet.
+SWING, NEGLIGIBLE = 2, 0.01
 # A linear function's matrix takes one evaluation for each output, and is only found up to this many values.
 MOST_PROBED = 300_000_000
 
@@ -46,6 +49,8 @@ class Derivation:
     linear: bool
     centre: Array  # (d,) typical outputs
     reach: Array  # (d,) how far from them linearity was tested
+    spread: Array  # (d,) the outputs' standard deviation across runs
+    derived_spread: Array  # (e,) and that of the derived values
     draws: int
     seed: int
 
@@ -62,7 +67,8 @@ class Derivation:
         with _quietly():
             applied = Applied.learn(function, source, typical, centre + far)
             linear = _is_linear(applied, centre, typical - centre, far)
-        return cls(applied, linear, centre, REACH * size, draws, seed)
+            derived_spread = np.ma.masked_invalid(applied(typical)).std(axis=0).filled(0)
+        return cls(applied, linear, centre, REACH * size, typical.std(axis=0), derived_spread, draws, seed)
 
     def posterior(self, inner: Posterior) -> Posterior:
         """The posterior of the derived outputs: exact if they are linear in Gaussian ones."""
@@ -85,18 +91,22 @@ class Derivation:
         )
 
     def values(self, y: Any) -> Array:
-        """The derived values of simulated runs, and NaN where they depend on a value that a run lacks."""
+        """The derived values of simulated runs, and NaN where a value that a run lacks could matter."""
         derived = np.empty((len(y), self.applied.target.size))
         for rows in blocks(len(y), y.shape[1], BLOCK_VALUES):
             runs = np.asarray(y[rows])
             gaps = np.isnan(runs)
-            derived[rows] = self.applied(np.where(gaps, self.centre, runs))
-            if gaps.any():
-                noise = np.random.default_rng(0).standard_normal(len(self.centre))
+            derived[rows] = values = self.applied(np.where(gaps, self.centre, runs))
+            for swing in self._swings() if gaps.any() else ():
                 with _quietly():
-                    moved = self.applied(np.where(gaps, self.centre + self.reach * noise, runs))
-                derived[rows][moved != derived[rows]] = np.nan
+                    moved = self.applied(np.where(gaps, self.centre + swing, runs))
+                derived[rows][~(np.abs(moved - values) <= NEGLIGIBLE * self.derived_spread)] = np.nan
         return np.where(np.isfinite(derived), derived, np.nan)
+
+    def _swings(self) -> list[Array]:
+        """How far from the centre missing values may well lie: all above, all below, or each its own way."""
+        signs = np.random.default_rng(0).choice([-1, 1], len(self.spread))
+        return [sign * SWING * self.spread for sign in (1, -1, signs)]
 
     def _image(self, directions: Any) -> Any:
         """The linear part of the function on each row. Long steps keep the round-off small."""

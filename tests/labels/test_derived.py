@@ -130,6 +130,8 @@ def test_values_that_depend_on_a_gap_are_not_made_up(toy):
         emulator = em.Emulator("separable").fit(x, y)
     by_latitude = emulator.derive(lambda y: y.heat.sum("lon")).training_.y
     assert np.argwhere(np.isnan(by_latitude)).tolist() == [[3, 0]]
+    hardly_involved = emulator.derive(lambda y: y.heat.weighted(abs(y.lat + 30) + 0.01).mean(("lat", "lon")))
+    assert np.isfinite(hardly_involved.training_.y).all()
 
 
 def test_draws_outside_a_functions_domain_are_reported(fitted, points):
