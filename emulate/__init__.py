@@ -31,6 +31,7 @@ _MODULES = {
     "ensembles.opening": ("open_ensemble",),
     "ensembles.program": ("Program",),
     "ensembles.running": ("run",),
+    "ensembles.stepping": ("fit_step",),
     "ensembles.tables": ("read_table",),
     "studies.calibration": ("calibrate",),
     "studies.comparison": ("compare",),

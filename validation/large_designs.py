@@ -1,11 +1,12 @@
 """Many runs and many workers. The comparison with dgpsi needs `pip install dgpsi`."""
 
 import argparse
-import resource
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import dask
 import numpy as np
+import psutil
 from common import load_split, timed
 
 import emulate as em
@@ -17,9 +18,7 @@ def report(label, emulator, split, columns=slice(None)):
     errors = predicted.mean - split.y_test[:, columns]
     nrmse = np.sqrt(np.mean(errors**2) / split.y_test[:, columns].var(axis=0).mean())
     coverage = np.mean(np.abs(errors) <= 1.96 * predicted.std)
-    print(
-        f"{label}: NRMSE {nrmse:.5f}, coverage {coverage:.3f}, {seconds:.1f} s to fit, {predict_seconds:.1f} s to predict"
-    )
+    print(f"{label}: NRMSE {nrmse:.5f}, coverage {coverage:.3f}, fitted in {seconds:.1f} s")
     return seconds + predict_seconds
 
 
@@ -42,19 +41,18 @@ def last_year(split):
     peer(slice(100))  # compiles it
     mean, seconds = timed(peer, slice(None))
     nrmse = np.sqrt(np.mean((mean - split.y_test[:, -1:]) ** 2)) / split.y_test[:, -1].std()
-    print(
-        f"Last year, dgpsi: NRMSE {nrmse:.5f}, {seconds:.1f} s; ours takes {np.round(np.array(ours) / seconds, 2)} of that"
-    )
+    shares = np.round(np.array(ours) / seconds, 2)
+    print(f"Last year, dgpsi: NRMSE {nrmse:.5f} in {seconds:.1f} s. Ours take {shares} of that.")
 
 
 def all_years(split):
-    report("All years, default", em.Emulator(), split)
-    import psutil
-
-    workers = [child.memory_info().rss for child in psutil.Process().children()]
-    print(
-        f"Peak memory here {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB; workers now {sum(workers) / 1e9:.2f} GB"
-    )
+    here, peak = psutil.Process(), 0
+    with ThreadPoolExecutor(1) as thread:
+        fitting = thread.submit(report, "All years, default", em.Emulator(), split)
+        while not wait([fitting], timeout=0.1).done:
+            peak = max(peak, sum(each.memory_info().rss for each in (here, *here.children())))
+    fitting.result()
+    print(f"Peak memory, workers included: {peak / 1e9:.2f} GB")
 
 
 def growth(split):
