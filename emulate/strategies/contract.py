@@ -190,9 +190,7 @@ class Posterior(ABC):
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
         """The (m, d) quantile of every output. `marginals` are this posterior's own at `x`."""
-        finite = np.isfinite(self.dof)
-        unit = special.stdtrit(self.dof, q) * np.sqrt(1 - 2 / self.dof) if finite else special.ndtri(q)
-        return marginals.mean + unit * np.sqrt(marginals.variance)
+        return marginals.mean + unit_quantile(q, self.dof) * np.sqrt(marginals.variance)
 
     def covariance(self, x: Array, weights: Array) -> Array:
         """The (m, m) covariance across points of `outputs @ weights`."""
@@ -224,6 +222,11 @@ class Posterior(ABC):
         if len(self.remainder):
             outputs += noise.reshape(count * points, len(self.remainder)) @ self.remainder
         return outputs.reshape(count, points, len(self.offset))
+
+
+def unit_quantile(q: float, dof: float) -> float:
+    """The quantile of a Student-t distribution that is scaled to a variance of one."""
+    return float(special.stdtrit(dof, q) * np.sqrt(1 - 2 / dof) if np.isfinite(dof) else special.ndtri(q))
 
 
 def dense(matrix: Any) -> Array:
