@@ -75,7 +75,7 @@ def with_units(values: xr.DataArray) -> str:
     """The name of a variable or coordinate, with its units if it has any."""
     name = "" if values.name is None else str(values.name)
     units = values.attrs.get("units")
-    obvious = units is None or str(units).lower().startswith(("degrees_n", "degrees_e"))
+    obvious = units is None or str(units) == "1" or str(units).lower().startswith(("degrees_n", "degrees_e"))
     return name if obvious else f"{name} [{units}]".strip()
 
 
