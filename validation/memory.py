@@ -75,7 +75,9 @@ def predict_in_memory(data, folder, strategy):
     return f"{peak_gigabytes() - before - result:.2f} GB beyond {result:.1f} GB of results, {seconds:.1f} s"
 
 
-CASES = {case.__name__: case for case in (fit_large_field, stream_to_netcdf, stream_to_zarr, predict_in_memory)}
+CASES = {
+    case.__name__: case for case in (fit_large_field, stream_to_netcdf, stream_to_zarr, predict_in_memory)
+}
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
