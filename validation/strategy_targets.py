@@ -9,23 +9,13 @@ from importlib.util import find_spec
 
 import numpy as np
 from common import arguments, load_split, timed
-from sklearn.decomposition import PCA
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from peers import ScikitLearnOnComponents
 from strategy_scores import labelled_training, score
 
 import emulate as em
 
 # Adam has converged once this many steps together gain less than this much log likelihood.
 PATIENCE, LEAST_GAIN, MOST_STEPS = 50, 0.5, 3000
-
-
-def scikit_learn(split):
-    x = split.unit_inputs()[0]
-    kernel = ConstantKernel() * Matern(np.ones(x.shape[1]), nu=2.5) + WhiteKernel(1e-4, (1e-10, 1))
-    for scores in PCA(10).fit_transform(split.y).T:
-        GaussianProcessRegressor(kernel, normalize_y=True).fit(x, scores)
 
 
 def gpytorch_lcm(split):
@@ -81,7 +71,6 @@ def show(label, scores, peer_seconds=None):
 def main():
     data = arguments(__doc__).parse_args().data / "ensembles"
     warnings.simplefilter("ignore", em.DataWarning)
-    warnings.simplefilter("ignore", ConvergenceWarning)
 
     def ours(strategy, name):
         return score(strategy, load_split(data / f"{name}.nc"), *labelled_training(data / f"{name}.nc"))
@@ -92,7 +81,8 @@ def main():
         f"peak memory of the whole process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
     )
 
-    seconds = timed(scikit_learn, load_split(data / "fair.nc"))[1]
+    fair = load_split(data / "fair.nc")
+    seconds = timed(ScikitLearnOnComponents, fair.unit_inputs()[0], fair.y)[1]
     print(f"fair, scikit-learn on 10 components: seconds {seconds:.3g}")
     for strategy in (em.LMC(), em.OutputsAsInputs()):
         show(f"fair, {strategy}", ours(strategy, "fair"), seconds)

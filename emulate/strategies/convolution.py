@@ -51,7 +51,7 @@ class Convolution(Strategy):
         if self.latents != "auto":
             check_count("latents, unless it is 'auto',", self.latents)
         features = sum(max(count, 1) for count in training.levels) or training.x.shape[1]
-        check_size(repr(self), training, copies=12 + (0 if self.stationary else 3 * features))
+        check_size(repr(self), training, 12 + (0 if self.stationary else 3 * features), by_runs=3 * features)
         y = np.asarray(training.y)
         if self.stationary or np.isfinite(y).sum(axis=0).min() < LEAST_RUNS or not np.nanvar(y, axis=0).any():
             return self._fit(training, seed, True)

@@ -32,15 +32,17 @@ ANCHOR_VALUES = 1200
 WHITE_SHARE = 1e-4
 
 
-def check_size(name: str, training: Training, copies: int) -> None:
-    """Refuse data for which `copies` of the covariance among all values would pass the memory limit."""
+def check_size(name: str, training: Training, by_values: int, by_runs: int) -> None:
+    """Refuse data past the limits, for a fit that holds so many square matrices over values and over runs."""
     runs, outputs = training.y.shape
-    needed = 8 * copies * (runs * outputs) ** 2
+    needed = 8 * runs**2 * (by_values * outputs**2 + by_runs)
     if outputs > MOST_OUTPUTS or needed > MOST_BYTES:
+        cause = f"is for at most {MOST_OUTPUTS} outputs, and there are {outputs:,}"
+        if outputs <= MOST_OUTPUTS:
+            cause = f"is limited to {MOST_BYTES / 1e9:g} GB, and {runs:,} runs need {needed / 1e9:,.1f} GB"
         raise InputError(
-            f"{name} is for at most {MOST_OUTPUTS} outputs and {MOST_BYTES / 1e9:g} GB of memory, but "
-            f"{runs:,} runs of {outputs:,} outputs need {needed / 1e9:,.1f} GB. Use the orthogonal LMC(), "
-            "Separable() or the default strategy, whose cost does not grow with the outputs."
+            f"{name} {cause}. Use the orthogonal LMC(), Separable() or the default strategy, which take any "
+            "number of runs and outputs."
         )
 
 

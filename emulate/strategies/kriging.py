@@ -25,6 +25,7 @@ FITTED_SERIES = 64
 EXACT_PLACES = 1000
 NEIGHBOURS = 32
 TILE = 16
+MOST_BYTES = 4e9
 
 
 @storable("kriging")
@@ -97,6 +98,12 @@ def interpolate(
         Places.among([replace(axis, values=coordinates[axis.name]) for axis in places.axes])
         for places in written
     ]
+    pairs = sum(len(new) * min(len(old), EXACT_PLACES) for old, new in zip(written, factors, strict=True))
+    if (needed := 24 * len(values) * len(factors[0].of_cell) + 48 * pairs) > MOST_BYTES:
+        raise InputError(
+            f"at= asks for {len(factors[0].of_cell):,} cells, or {needed / 1e9:,.1f} GB; the limit is "
+            f"{MOST_BYTES / 1e9:g} GB. Ask for a part of the times or places at once."
+        )
     tensor = as_tensor(values, written)
     variance = np.zeros(len(factors[0].of_cell))
     # Factors that shrink go first, so that no step is larger than both ends.

@@ -12,10 +12,13 @@ from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
 from emulate.strategies.coupled import check_size, fit_coupled, starting_noise
+from emulate.strategies.latent import fit_seconds
 from emulate.strategies.reduction import Reduction, reduce
-from emulate.strategies.unmixing import fit_unmixed
+from emulate.strategies.unmixing import MOST_SWEEPS, fit_unmixed
 
 AUTO_MOST = 10
+# The mixing has four times the square of this many parameters.
+MOST_LATENTS = 100
 
 
 @storable("lmc")
@@ -45,14 +48,19 @@ class LMC(Strategy):
         """Only the general form does."""
         return not self.orthogonal
 
+    def seconds(self, runs: int, outputs: int) -> float:
+        latents = self.latents if isinstance(self.latents, int) else AUTO_MOST
+        return MOST_SWEEPS / 2 * min(latents, outputs) * fit_seconds(runs)
+
     def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
         if self.latents != "auto":
-            check_count("latents, unless it is 'auto',", self.latents)
+            check_count("latents, unless it is 'auto',", self.latents, most=MOST_LATENTS)
         if not self.orthogonal:
-            square = self.latents in ("auto", training.y.shape[1])
-            check_size(repr(self), training, copies=0)
-            if not square or np.isnan(training.y).any():
-                check_size(repr(self), training, copies=6)
+            check_size(repr(self), training, by_values=0, by_runs=0)
+            outputs = training.y.shape[1]
+            latents = outputs if self.latents == "auto" else int(self.latents)
+            if latents != outputs or np.isnan(training.y).any():
+                check_size(repr(self), training, by_values=6, by_runs=2 * latents)
                 return fit_coupled(self.gp, training, seed, partial(self._start, seed))
         reduction = reduce(training, self.gp)
         count = min(self._count(reduction), len(reduction.basis))

@@ -19,7 +19,7 @@ from emulate.parallel import single_threaded
 from emulate.settings import check_choice
 from emulate.state import storable
 from emulate.strategies.contract import Axis, Functions, Grid, Moments, Posterior, Strategy, Training
-from emulate.strategies.kriging import Kriging, interpolate
+from emulate.strategies.kriging import MOST_BYTES, Kriging, interpolate
 from emulate.strategies.kronecker import fit_correlation, kronecker_root
 from emulate.strategies.latent import LatentPosterior
 from emulate.strategies.lattice import SPHERE, Places, cell_coordinates, factorise
@@ -27,7 +27,7 @@ from emulate.strategies.ragged import complete
 from emulate.strategies.separable import Separable
 
 AUTO_KERNELS = ("matern32", "matern12", "matern52")
-MOST_BYTES = 4e9
+SPHERE_NAMES = {*SPHERE, "lat", "lon"}
 MOST_LEVELS = 500
 # The patterns in which errors are correlated between cells, shared out among the variables.
 MOST_MODES = 512
@@ -112,7 +112,7 @@ class OutputsAsInputs(Strategy):
     def _kernels(self, places: Places) -> Sequence[str]:
         by_name = self.kernel if isinstance(self.kernel, Mapping) else {places.axes[0].name: self.kernel}
         names = {axis.name for axis in places.axes}
-        names |= {"lat", "lon"} if names & set(SPHERE) else set()
+        names |= SPHERE_NAMES if names & set(SPHERE) else set()
         return sorted({by_name[name] for name in names & set(by_name)} - {"auto"}) or AUTO_KERNELS
 
     def _with_period(self, axis: Axis) -> Axis:
@@ -126,7 +126,7 @@ class OutputsAsInputs(Strategy):
     def _check(self, training: Training, grids: Sequence[Grid]) -> None:
         axes = [axis for grid in grids for axis in grid.axes]
         names = {axis.name for axis in axes}
-        names |= {*SPHERE, "lat", "lon"} if any(grid.lat_lon is not None for grid in grids) else set()
+        names |= SPHERE_NAMES if any(grid.lat_lon is not None for grid in grids) else set()
         for option, given in (("kernel", self.kernel), ("period", self.period)):
             for name in given if isinstance(given, Mapping) else ():
                 check_choice(f"A dimension in {option}=", name, sorted(names))
@@ -207,13 +207,11 @@ class GridPosterior(Posterior):
 
     def summary(self) -> dict[str, Any]:
         kernels = {
-            ", ".join(axis.name for axis in kriging.places.axes): kriging.model.kernel_name
+            "kernel along " + ", ".join(axis.name for axis in kriging.places.axes): kriging.model.kernel_name
             for variable in self.krigings
             for kriging in variable
         }
-        return {f"kernel along {name}": kernel for name, kernel in kernels.items()} | convergence(
-            [self.process]
-        )
+        return kernels | convergence([self.process])
 
     def at(self, sizes: Sequence[int], coordinates: Sequence[Mapping[str, Array] | None]) -> "GridPosterior":
         """The posterior once each variable, of `sizes` cells, has moved to any new coordinates it has."""

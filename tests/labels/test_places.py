@@ -147,3 +147,9 @@ def test_other_emulators_name_the_strategy_that_can(in_time):
         em.Emulator("separable").fit(X, series(X, TIME)).predict(NEW, at={"time": [1]})
     with pytest.raises(em.InputError, match="derived"):
         in_time.derive(lambda y: y.cumsum("time")).predict(NEW, at={"time": [1]})
+
+
+def test_too_many_new_cells_are_refused(in_time, monkeypatch):
+    monkeypatch.setattr("emulate.strategies.kriging.MOST_BYTES", 1e6)
+    with pytest.raises(em.InputError, match="a part of the times"):
+        in_time.predict(NEW, at={"time": np.linspace(0, 6, 5000)})
