@@ -27,6 +27,7 @@ def rollout(
     drive: Array,
     *,
     shocks: Array | None = None,
+    spread: Step | None = None,
     measured: Array | None = None,
     limits: tuple[Array, Array] | None = None,
 ) -> History:
@@ -40,6 +41,8 @@ def rollout(
         (m, T, a) drivers.
     shocks
         (c, m, T, k) noise, added to each step's result before it is fed back.
+    spread
+        A factor on the shocks, as a function of what `step` is given.
     measured
         (m, T, k) values to feed back in place of the simulated ones, wherever they are not NaN.
     limits
@@ -57,7 +60,9 @@ def rollout(
         by_error[:] = errors[:, :, time : time + error_lags].reshape(by_error.shape)
         by_driver[:] = drive[:, time]
         expected = step(regressors)
-        value = expected if shocks is None else expected + shocks[:, :, time]
+        value = expected
+        if shocks is not None:
+            value = expected + shocks[:, :, time] * (1 if spread is None else spread(regressors))
         if limits is not None:
             value = np.minimum(np.maximum(value, limits[0]), limits[1])
         if measured is not None:

@@ -25,14 +25,15 @@ BLOCK_VALUES = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Surfaces:
-    """Functions trend(x) @ coefficients + kernel(x, centres) @ weights + waves(x) @ wave_weights."""
+    """trend(x) @ coefficients + amplitude(x) · (kernel(x, centres) @ weights + waves(x) @ wave_weights)."""
 
     model: Model
     centres: Array  # (n, f) features
     coefficients: Array  # (c, q, k)
     weights: Array  # (c, n, k)
     spectrum: Spectrum | None = None
-    wave_weights: Array | None = None  # (c, 2 · waves, k)
+    wave_weights: Array | None = None  # (c, 2 · waves, k) in single precision, and so without units
+    wave_sizes: Array | None = None  # (k,) their units
 
     @classmethod
     def mean_of(cls, process: ExpandedProcess) -> "Surfaces":
@@ -50,12 +51,20 @@ class Surfaces:
         normals = rng.standard_normal((2 * WAVES, count * columns), dtype=np.float32).astype(float)
         centres, coefficients, weights = process.correction(lambda at: spectrum(at) @ normals, rng)
 
-        def by_draw(values: Array) -> Array:
-            scaled = values.reshape(len(values), count, columns) * scale * np.sqrt(process.variances)
-            return np.ascontiguousarray(scaled.transpose(1, 0, 2))
-
-        waves = by_draw(normals * np.tile(spectrum.amplitudes, 2)[:, None]).astype(np.float32)
-        return cls(process.model, centres, by_draw(coefficients), by_draw(weights), spectrum, waves)
+        sizes = scale * np.sqrt(process.variances)
+        coefficients, weights, waves = (
+            np.ascontiguousarray(each.reshape(len(each), count, columns).transpose(1, 0, 2))
+            for each in (coefficients, weights, normals * np.tile(spectrum.amplitudes, 2)[:, None])
+        )
+        return cls(
+            process.model,
+            centres,
+            coefficients * sizes,
+            weights * sizes,
+            spectrum,
+            waves.astype(np.float32),
+            sizes,
+        )
 
     @classmethod
     def draws_of(
@@ -87,29 +96,25 @@ class Surfaces:
     def __call__(self, x: Array) -> Array:
         """The (c, m, k) values of draw i at the points `x[i]`, for x (c, m, p)."""
         count, points, width = x.shape
-        flat = x.reshape(count * points, width)
-        features = self.model.features(flat).reshape(count, points, -1)
-        values = self.model.trend(flat).reshape(count, points, -1) @ self.coefficients
+        parts = self.model.stationary(x.reshape(count * points, width))
+        features, amplitude, terms = (part.reshape(count, points, -1) for part in parts)
+        values = terms @ self.coefficients
         for rows in blocks(points, len(self.centres), BLOCK_VALUES):
             for draws in blocks(count, (rows.stop - rows.start) * len(self.centres), BLOCK_VALUES):
-                block = features[draws, rows]
-                shape = (*block.shape[:2], -1)
-                block = block.reshape(shape[0] * shape[1], -1)
-                values[draws, rows] += (
-                    self.model.kernel(block, self.centres).reshape(shape) @ self.weights[draws]
-                )
+                block, own = features[draws, rows], values[draws, rows]
+                block, shape = block.reshape(own[..., 0].size, -1), (*own.shape[:2], -1)
+                own += self.model.kernel(block, self.centres).reshape(shape) @ self.weights[draws]
                 if self.wave_weights is not None:
-                    values[draws, rows] += self._waves(block).reshape(shape) @ self.wave_weights[draws]
-        return values
+                    own += self._waves(block).reshape(shape) @ self.wave_weights[draws] * self.wave_sizes
+        return values * amplitude
 
     def at(self, x: Array) -> Array:
         """The (m, k, c) values of every draw at the same points (m, p)."""
-        features = self.model.features(x)
-        values = self.model.trend(x) @ self.coefficients.T
-        values += self.model.kernel(features, self.centres) @ self.weights.T
+        features, amplitude, terms = self.model.stationary(x)
+        values = terms @ self.coefficients.T + self.model.kernel(features, self.centres) @ self.weights.T
         if self.wave_weights is not None:
-            values += self._waves(features) @ self.wave_weights.T
-        return values.transpose(1, 0, 2)
+            values += ((self._waves(features) @ self.wave_weights.T).T * self.wave_sizes).T
+        return values.transpose(1, 0, 2) * amplitude[:, None, None]
 
     def _waves(self, features: Array) -> Array:
         """In single precision: that is ten times as fast, and errs by less than the jitter does."""
@@ -117,10 +122,11 @@ class Surfaces:
         return np.hstack([np.cos(phases), np.sin(phases)])
 
 
-def require_surfaces(gp: GP, user: str) -> None:
-    """Refuse the options under which a process has no draws of this form."""
+def require_surfaces(gp: GP, user: str, amplitude: bool = False) -> None:
+    """Refuse the options under which a process has no such draws, and an amplitude unless `user` can."""
     gp.check()
-    gp.require_stationary(user)
+    if not amplitude:
+        gp.require_stationary(user)
     if gp.inference == "mcmc" or gp.approximation == "neighbours":
         raise InputError(
             f"{user} follows each path along one draw of one kernel, which inference='mcmc' and "

@@ -21,11 +21,12 @@ from emulate.strategies.frames import Coordinates, FrameIndex, check_components,
 from emulate.strategies.iteration import Dynamics
 from emulate.strategies.latent import fit_seconds
 from emulate.strategies.trajectories import Trajectories
-from emulate.strategies.transitions import LEAST_ROWS, Regression, Transitions
+from emulate.strategies.transitions import LEAST_ROWS, Learned, Regression, Transitions
 
 PROPAGATIONS = ("simulation", "moments")
 HELD_OUT_SHARE = 0.2
 START_RUNS = 500
+CALIBRATION_RUNS, CALIBRATION_STEPS = 100, 500
 # Frames of this many values take 4 GB, and a fit holds two copies.
 MOST_VALUES = 500_000_000
 
@@ -64,6 +65,7 @@ class Dynamic(Strategy):
     gp: GP | None = None
 
     accepts_missing: ClassVar[bool] = True
+    accepts_forcing: ClassVar[bool] = True
 
     def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
         self._check(training)
@@ -108,7 +110,7 @@ class Dynamic(Strategy):
         check_count("paths", self.paths, 2)
         check_choice("propagation", self.propagation, PROPAGATIONS)
         if self.gp is not None:
-            require_surfaces(self.gp, "Dynamic")
+            require_surfaces(self.gp, "Dynamic", amplitude=True)
         if training.y.size > MOST_VALUES:
             raise InputError(
                 f"Dynamic holds its runs in memory, and {training.y.size:,} values are past its limit of "
@@ -135,23 +137,32 @@ class Dynamic(Strategy):
         seconds = 3 * len(tasks) * fit_seconds(min(self.transitions, len(steps.x)))
         learned = map_tasks(learn, tasks, description="Fitting", seconds=seconds)
 
-        first = np.random.default_rng(seed).permutation(np.arange(runs)[known[:, 0]])[:START_RUNS]
-        x = drive[first, 0]
+        rng = np.random.default_rng(seed)
+        first = rng.permutation(np.flatnonzero(known[:, 0]))[:START_RUNS]
+        x, seen = drive[first, 0], reads.x[:, : states + forcing.shape[2]]
         starts = [
             fit_for_iteration(GP(), x, column[:, None], _levels(training, x), seed)
             for column in state[first, 0].T
         ]
-        seen = reads.x[:, : states + forcing.shape[2]]
-        return Dynamics(
-            tuple(map(Regression, starts)),
-            tuple(learned[:states]),
-            tuple(learned[states:]),
-            seen.min(axis=0),
-            seen.max(axis=0),
+
+        def assembled(parts: Sequence[Regression]) -> Dynamics:
+            ranges = seen.min(axis=0), seen.max(axis=0)
+            return Dynamics(
+                tuple(map(Regression, starts)), tuple(parts[:states]), tuple(parts[states:]), *ranges
+            )
+
+        dynamics, trials = (
+            assembled([each.final for each in learned]),
+            [each.trial for each in learned if each.trial],
         )
+        unseen = steps.held_out[known[steps.held_out, 0]][:CALIBRATION_RUNS]
+        if len(trials) < len(learned) or not len(unseen):
+            return dynamics
+        checked = unseen, slice(CALIBRATION_STEPS)
+        return dynamics.scaled(assembled(trials).calibration(drive[checked], values[checked], rng))
 
 
-def _learn_one(gp: GP | None, size: int, seed: int, task: tuple[Transitions, Array]) -> Regression:
+def _learn_one(gp: GP | None, size: int, seed: int, task: tuple[Transitions, Array]) -> Learned:
     return task[0].learn(task[1], gp, size, seed)
 
 

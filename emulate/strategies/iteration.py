@@ -4,7 +4,8 @@ Shapes: c draws, m points, T times, s state coordinates, r coordinates in all, a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,11 @@ from emulate.strategies.transitions import Regression
 DIVERGED_SPANS = 1000
 # Rows of one step: enough to outweigh Python's overhead, few enough for their weights to stay in cache.
 ROWS_PER_TASK = 512
+CALIBRATION_DRAWS, CALIBRATION_ROUNDS = 64, 2
+# Held-out runs share the training forcings, and new ones are harder, so error bars are narrowed only so far.
+LEAST_FACTOR, MOST_FACTOR = 0.25, 10.0
+# Fewer held-out runs than this may widen the error bars, but cannot justify narrowing them.
+RUNS_TO_NARROW = 8
 
 # From drivers (m, T, a), first states (m, s) or None, and normals (c, m, T, r), to coordinates (c, m, T, r).
 Iterate = Callable[[Array, Array | None, Array], Array]
@@ -105,6 +111,38 @@ class Dynamics:
 
         return iterate
 
+    def scaled(self, factors: Array) -> "Dynamics":
+        """With the errors of each of the r coordinates taken to be this many times what its process expects."""
+        learned = [
+            replace(each, scale=float(factor))
+            for each, factor in zip(self.changes + self.readouts, factors, strict=True)
+        ]
+        return replace(
+            self, changes=tuple(learned[: len(self.changes)]), readouts=tuple(learned[len(self.changes) :])
+        )
+
+    def calibration(self, drive: Array, values: Array, rng: np.random.Generator) -> Array:
+        """The factors under which 95% intervals hold 95% of the coordinates (m, T, r) of unseen runs.
+
+        One-step errors would not tell: how they build up along a run matters more than their size.
+        """
+        states, factors = len(self.changes), np.ones(values.shape[2])
+        normals = rng.standard_normal((CALIBRATION_DRAWS, 1, *values.shape[1:]))
+        normals = np.broadcast_to(normals, (CALIBRATION_DRAWS, *values.shape))
+        # Once a run has become unpredictable, as a chaotic one does, it says nothing about the step.
+        widest = np.append((self.high - self.low)[:states] / 4, np.full(len(self.readouts), np.inf))
+        # One coordinate's errors spread to the others, so the factors are found in a few rounds.
+        for _ in range(CALIBRATION_ROUNDS):
+            iterate = self.scaled(factors).by_moments(2 * CALIBRATION_DRAWS, rng, mirrored=True)
+            draws = iterate(drive, values[:, 0, :states], normals)[:, :, 1:]
+            errors, spread = np.abs(values[:, 1:] - draws.mean(axis=0)), draws.std(axis=0)
+            telling = (spread > 0) & (spread < widest).all(axis=2, keepdims=True) & ~np.isnan(errors)
+            for at in np.flatnonzero(telling.any(axis=(0, 1))):
+                own = *np.nonzero(telling[..., at]), at
+                factors[at] *= np.quantile(errors[own] / spread[own], 0.95) / 1.96
+            factors = np.clip(factors, LEAST_FACTOR if len(values) >= RUNS_TO_NARROW else 1, MOST_FACTOR)
+        return factors
+
     @property
     def _parts(self) -> tuple[tuple[Regression, ...], ...]:
         return self.starts, self.changes, self.readouts
@@ -121,15 +159,16 @@ class Dynamics:
         count, states = len(normals), len(changes)
         drivers = np.broadcast_to(drive, (count, *drive.shape))
         if initial is None:
-            initial = side_by_side(starts, drivers[:, :, 0]) + normals[:, :, 0, :states] * _spreads(
-                self.starts
+            initial = side_by_side(starts, drivers[:, :, 0]) + normals[:, :, 0, :states] * _noise(
+                self.starts, drive[:, 0]
             )
         past = starting_at(initial[..., None, :], count)
         later = rollout(
             lambda points: points[..., :states] + side_by_side(changes, points),
             past,
             drive[:, 1:],
-            shocks=normals[:, :, 1:, :states] * _spreads(self.changes),
+            shocks=normals[:, :, 1:, :states],
+            spread=partial(_noise, self.changes),
             limits=self.limits,
         )
         paths = np.empty((*drivers.shape[:3], normals.shape[3]))
@@ -141,7 +180,7 @@ class Dynamics:
             read = side_by_side(readouts, points.reshape(count, -1, points.shape[3])).reshape(
                 *points.shape[:3], -1
             )
-            paths[:, :, times, states:] = read + normals[:, :, times, states:] * _spreads(self.readouts)
+            paths[:, :, times, states:] = read + normals[:, :, times, states:] * _noise(self.readouts, points)
         return paths
 
 
@@ -151,15 +190,14 @@ class _Gaussians:
     def __init__(self, regressions: Sequence[Regression], count: int, rng: np.random.Generator) -> None:
         self._means = [Surfaces.mean_of(each.process) for each in regressions]
         self._errors = [Surfaces.deviations_of(each.process, count, rng, each.scale) for each in regressions]
-        self._noise = _spreads(regressions) ** 2
+        self._regressions = regressions
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        mean = side_by_side(self._means, points[None])[0]
-        return mean, np.broadcast_to(self._noise, mean.shape)
+        return side_by_side(self._means, points[None])[0], _noise(self._regressions, points) ** 2
 
     def errors(self, points: Array) -> Array:
         return np.concatenate([each.at(points) for each in self._errors], axis=1)
 
 
-def _spreads(regressions: Sequence[Regression]) -> Array:
-    return np.sqrt([each.noise for each in regressions])
+def _noise(regressions: Sequence[Regression], points: Array) -> Array:
+    return side_by_side([each.noise for each in regressions], points)

@@ -1,6 +1,7 @@
 """Learning one coordinate of a step from many transitions, of which a process can hold only a few."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,14 @@ from emulate.gp.settings import GP
 from emulate.gp.surfaces import EXACT_ROWS, fit_for_iteration
 from emulate.state import storable
 
-# Tried on a few transitions, in this order. An entry with directions starts from the one before it.
-CANDIDATES = (GP("squared_exponential"), GP("squared_exponential", directions=2), GP("matern52"))
+# Rates of change are mostly products, whose size an amplitude follows. Matérn is for steps with kinks.
+CANDIDATES = (GP("squared_exponential", amplitude=True), GP("matern52", amplitude=True))
 TRIAL_ROWS = 250
 POOL_ROWS, CHECK_ROWS = 6000, 3000
 LEAST_ROWS = 10
-# Fewer held-out runs than this may widen the error bars, but cannot justify narrowing them.
-RUNS_TO_NARROW = 8
-SCALES = (0.1, 10.0)
+REVIVAL = 2.5
+# A kernel that errs this many times as much as another on a few rows is not tried on more.
+HOPELESS = 2.0
 
 
 @storable("regression")
@@ -30,17 +31,25 @@ class Regression:
 
     process: ExpandedProcess
     scale: float = 1.0
-    error: float = np.nan  # on held-out runs, as a share of the root mean square of the column
+    error: float = np.nan  # the mean absolute error on held-out runs, as a share of the column's size
 
-    @property
-    def noise(self) -> float:
-        """The variance of the nugget."""
-        return float(self.scale**2 * self.process.model.nugget * self.process.variances[0])
+    def noise(self, x: Array) -> Array:
+        """The (..., 1) standard deviation of the nugget at points (..., p)."""
+        model = self.process.model
+        amplitude = model.amplitude(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], 1)
+        return self.scale * np.sqrt(model.nugget * self.process.variances) * amplitude
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The (m, 1) mean and variance."""
         mean, variance = self.process.predict(x)
         return mean, self.scale**2 * variance
+
+
+class Learned(NamedTuple):
+    """A fit to all runs, and one that has not seen the held-out ones, if there are enough for that."""
+
+    final: Regression
+    trial: Regression | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +61,7 @@ class Transitions:
     held_out: Array  # the runs on which kernels are compared and error bars are checked
     levels: tuple[int, ...]
 
-    def learn(self, y: Array, gp: GP | None, size: int, seed: int) -> Regression:
+    def learn(self, y: Array, gp: GP | None, size: int, seed: int) -> Learned:
         """Fit to at most `size` of the rows where `y` (rows,) is not NaN.
 
         A run's transitions share its parameters, so only whole runs can show how well a fit carries over.
@@ -61,23 +70,25 @@ class Transitions:
         aside = np.isin(self.runs[rows], self.held_out)
         kept, checked = rows[~aside], rows[aside][:CHECK_ROWS]
         if len(kept) < LEAST_ROWS or not len(checked):
-            return Regression(self._fit(gp or CANDIDATES[-1], y, rows[:size], seed))
+            whole = Regression(self._fit(gp or CANDIDATES[-1], y, rows[:size], seed))
+            return Learned(whole, None)
 
-        def errors(process: ExpandedProcess) -> Array:
-            return process.mean(self.x[checked])[:, 0] - y[checked]
+        def error(trial: tuple[GP, ExpandedProcess]) -> float:
+            misses = np.abs(trial[1].mean(self.x[checked])[:, 0] - y[checked])
+            return float(misses.mean() / (np.abs(y[checked]).mean() + 1e-300))
 
-        trials: list[tuple[GP, ExpandedProcess]] = []
-        for each in [gp] if gp else CANDIDATES:
-            start = trials[-1][1].model if trials and each.directions else None
-            trials.append((each, self._fit(each, y, kept[: min(size, TRIAL_ROWS)], seed, start)))
-        gp, process = min(trials, key=lambda trial: np.mean(errors(trial[1]) ** 2))
-        process = self._fit(gp, y, self._chosen(process.model, kept, size), seed, process.model)
+        def grown(gp: GP, process: ExpandedProcess) -> tuple[GP, ExpandedProcess]:
+            start = _revived(process.model)
+            return gp, self._fit(gp, y, self._chosen(start, kept, size), seed, start)
 
-        scale = np.sqrt(np.mean(errors(process) ** 2 / (process.predict(self.x[checked])[1][:, 0] + 1e-300)))
-        least = SCALES[0] if len(np.unique(self.runs[checked])) >= RUNS_TO_NARROW else 1
-        error = np.sqrt(np.mean(errors(process) ** 2) / (np.mean(y[checked] ** 2) + 1e-300))
+        options = [gp] if gp else CANDIDATES
+        trials = [(each, self._fit(each, y, kept[: min(size, TRIAL_ROWS)], seed)) for each in options]
+        if min(size, len(kept)) > TRIAL_ROWS:
+            least = min(map(error, trials))
+            trials = [grown(*trial) for trial in trials if error(trial) <= HOPELESS * least]
+        gp, process = best = min(trials, key=error)
         final = self._fit(gp, y, self._chosen(process.model, rows, size), seed, process.model)
-        return Regression(final, float(np.clip(scale, least, SCALES[1])), float(error))
+        return Learned(Regression(final, error=error(best)), Regression(process))
 
     def _chosen(self, model: Model, shuffled: Array, size: int) -> Array:
         """Half at random, to be accurate where runs spend their time; the rest where those leave most doubt."""
@@ -92,6 +103,12 @@ class Transitions:
         if start is not None and not _covers(start, x):
             start = None
         return fit_for_iteration(gp, x, y[rows, None], self.levels, seed, start)
+
+
+def _revived(model: Model) -> Model:
+    """A fit to few rows drops weak inputs altogether, and no gradient would bring them back."""
+    log_rates = np.maximum(model.geometry.log_rates, model.geometry.log_rates.max(initial=-np.inf) - REVIVAL)
+    return replace(model, geometry=replace(model.geometry, log_rates=log_rates))
 
 
 def _covers(model: Model, x: Array) -> bool:

@@ -10,16 +10,21 @@ from emulate.arrays import Array, blocks
 from emulate.gp.model import Model
 from emulate.gp.process import ExpandedProcess
 from emulate.gp.rollout import History, Step, rollout, starting_at, widened
+from emulate.gp.scaling import varies
 from emulate.gp.settings import GP
 from emulate.gp.surfaces import Surfaces, fit_for_iteration, mirror, noise_of, require_surfaces, side_by_side
+from emulate.labels.wording import warn
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable
-from emulate.systems.lags import LaggedModel, Lags, complete, require_rows, smooth_gp, windows
-from emulate.systems.model import DIVERGED_SPANS, PATHS, System
+from emulate.systems.lags import LaggedModel, Lags, complete, require_rows, lag_gp, windows
+from emulate.systems.model import PATHS, System
 from emulate.systems.records import Record
 
 AHEAD_PATHS = 100
+# Paths are held this many widths beyond the measured range, and further for each width that inputs pass theirs.
+REACH, EXCESS_REACH = 0.5, 4.0
+HELD_SHARE = 0.05
 # How often NARMAX estimates its errors anew and refits.
 ERROR_ROUNDS = 3
 
@@ -93,15 +98,29 @@ class Autoregression(System):
         run = self._run(
             chance.step(), chance.past(measured[0]), self.lags.drive(u)[None], chance, measured[None]
         )
+        low, high = self._limits(self.lags.drive(u))
+        held = ((run.values == low) | (run.values == high)).any(axis=(1, 2, 3), where=low < high)
+        if held.mean() > HELD_SHARE and self.lags.outputs:
+            warn(
+                f"{held.sum()} of {len(held)} paths ran far outside the measured outputs, and were held back. "
+                "The model is unsure under these inputs: try NOE, or fewer lags."
+            )
         return run.values[:, 0]
 
     def _run(
         self, step: Step, past: History, drive: Array, chance: "_Chance", measured: Array | None = None
     ) -> History:
         shocks = chance.normals(*drive.shape[:2], len(self.processes)) * np.sqrt(noise_of(self.processes))
+        return rollout(step, past, drive, shocks=shocks, measured=measured, limits=self._limits(drive))
+
+    def _limits(self, drive: Array) -> tuple[Array, Array]:
+        """A few runaway paths would swamp the mean. Outputs may go further out if the inputs do."""
+        seen, given = self.processes[0].x, drive.reshape(np.prod(drive.shape[:-1]), -1)
+        seen = seen[:, seen.shape[1] - given.shape[1] :]
+        excess = np.maximum(given.max(axis=0) - seen.max(axis=0), seen.min(axis=0) - given.min(axis=0))
+        spans = (excess / np.where(varies(seen), np.ptp(seen, axis=0), np.inf)).max(initial=0)
         low, high = np.array([(each.y.min(), each.y.max()) for each in self.processes]).T
-        limits = widened(low, high, 2 * DIVERGED_SPANS)
-        return rollout(step, past, drive, shocks=shocks, measured=measured, limits=limits)
+        return widened(low, high, REACH + EXCESS_REACH * spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +168,7 @@ class NARX(LaggedModel):
     """
 
     _: KW_ONLY
-    gp: GP = field(default_factory=smooth_gp)
+    gp: GP = field(default_factory=lag_gp)
 
     def _learn(self, records: list[Record]) -> System:
         require_surfaces(self.gp, type(self).__name__)

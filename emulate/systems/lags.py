@@ -25,9 +25,9 @@ TRIAL_ROWS, ROWS_PER_REGRESSOR = 300, 4
 TRIAL_SHARE = 0.7
 
 
-def smooth_gp() -> GP:
+def lag_gp() -> GP:
     """The default for regressions on lags, which are too many and too alike to learn a warp for each."""
-    return GP("squared_exponential", warp=False, points=500)
+    return GP(warp=False, points=500)
 
 
 @storable("lags")
@@ -162,4 +162,4 @@ def _refuse_unusable(lags: Lags, records: list[Record]) -> None:
 
 def _squared_errors(records: list[Record], kept: Array, held_out: Array, lags: Lags) -> Array:
     x, y = lags.rows(records)
-    return (fit_process(smooth_gp(), x[kept], y[kept]).mean(x[held_out]) - y[held_out]) ** 2
+    return (fit_process(lag_gp(), x[kept], y[kept]).mean(x[held_out]) - y[held_out]) ** 2

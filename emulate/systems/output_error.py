@@ -14,7 +14,7 @@ from emulate.settings import check_choice, check_count
 from emulate.state import storable
 from emulate.systems.autoregressive import Autoregression
 from emulate.systems.committee import Committee
-from emulate.systems.lags import LaggedModel, Lags, require_rows, smooth_gp
+from emulate.systems.lags import LaggedModel, Lags, require_rows, lag_gp
 from emulate.systems.model import PATHS, System
 from emulate.systems.records import Record
 from emulate.systems.shooting import BLOCK_VALUES, LIMIT, Segments, correlation_time, train
@@ -247,7 +247,7 @@ class BoxJenkins(NOE):
             if len(each) > start
         ]
         lags = Lags(self.noise_lags, 0, errors=self.noise_lags)
-        return OutputError(plant, Autoregression.learn(residuals, lags, smooth_gp(), self.seed))
+        return OutputError(plant, Autoregression.learn(residuals, lags, lag_gp(), self.seed))
 
 
 def _spread(values: Array) -> Array:

@@ -1,0 +1,271 @@
+"""A dynamic emulator from a one-step function, called at the states that its trajectories really visit."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.emulator import Emulator
+from emulate.ensembles.space import Space
+from emulate.errors import DataWarning, InputError
+from emulate.gp.rollout import widened
+from emulate.gp.settings import GP
+from emulate.labels.clock import time_dimensions
+from emulate.labels.containers import RUN, as_dataset
+from emulate.labels.dimensions import run_labels
+from emulate.labels.wording import listing, warn
+from emulate.parallel import map_tasks
+from emulate.settings import check_count
+from emulate.strategies.dynamic import Dynamic
+
+# The first round follows the real function for this many steps from the initial state.
+CHAIN = 4
+LEAST_CALLS_PER_ROUND = 20
+CANDIDATES_PER_CALL = 4
+# Each round may go this many widths beyond the states tried so far: further out, the emulator only guesses.
+REACH = 2.0
+FRONTIER_SHARE = 0.3
+SCOUT = {"gp": GP("squared_exponential"), "transitions": 300, "paths": 20, "propagation": "simulation"}
+
+
+def fit_step(
+    step: Callable[..., Mapping[str, Any]],
+    space: Mapping[str, Any] | Space,
+    *,
+    initial: Mapping[str, Any],
+    forcing: Any = None,
+    times: int | None = None,
+    calls: int = 600,
+    rounds: int = 6,
+    strategy: Dynamic | None = None,
+    seed: int = 0,
+) -> Emulator:
+    """Emulate `step(state, forcing, **inputs)`, which returns the next state and any other outputs, by name.
+
+    Each round iterates the emulator so far to see where trajectories go, and calls `step` there: half at
+    random, half where the emulator is least sure. The result starts from `initial`, under the first scenario.
+
+    Parameters
+    ----------
+    space
+        The inputs, as for `design`.
+    initial
+        A number or an array for each state variable.
+    forcing
+        Named series like those to predict under: a table, or a Dataset with scenarios along "run".
+    times
+        How many times a trajectory has, if there is no forcing to tell.
+    calls
+        The number of calls to `step`, over all `rounds`.
+    """
+    check_count("rounds", rounds, 2)
+    check_count(f"calls, for {rounds} rounds,", calls, LEAST_CALLS_PER_ROUND * rounds)
+    if not callable(step) or not isinstance(initial, Mapping) or not initial:
+        raise InputError(
+            "fit_step needs a function, and initial= as a dict with a value for each state variable."
+        )
+    scenarios, time = _scenarios(forcing, times)
+    start = xr.Dataset({name: _variable(name, value) for name, value in initial.items()})
+    explorer = _Explorer(step, Space(space), start, scenarios, time, np.random.default_rng(seed))
+    strategy = replace(strategy or Dynamic(), time=time, states=list(initial))
+
+    sizes = np.diff(np.linspace(0, calls, rounds + 1).astype(int))
+    tried = explorer.chains(sizes[0])
+    for size in sizes[1:]:
+        with warnings.catch_warnings():
+            # Scouts are meant to go beyond what they have seen.
+            warnings.simplefilter("ignore", DataWarning)
+            proposed = explorer.propose(tried.fitted(replace(strategy, **SCOUT), seed), tried, size)
+        tried = _Calls.join([tried, explorer.call(*proposed)])
+    if tried.faults:
+        warn(
+            f"{len(tried.faults):,} of the {calls:,} calls failed and were left out. The first: {tried.faults[0]}"
+        )
+    first = scenarios.isel({RUN: 0}, drop=True)
+    return tried.fitted(strategy, seed).under(
+        first if first else None, initial=start, times=run_labels(first, time).index
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Calls:
+    """Calls as runs of two times: the state that was given, and what came back."""
+
+    x: pd.DataFrame
+    y: xr.Dataset
+    forcing: xr.Dataset
+    faults: tuple[str, ...]
+
+    @classmethod
+    def join(cls, parts: list["_Calls"]) -> "_Calls":
+        y, forcing = (
+            xr.concat([getattr(part, name) for part in parts], RUN, data_vars="all")
+            for name in ("y", "forcing")
+        )
+        x = pd.concat([part.x for part in parts], ignore_index=True)
+        return cls(x, y, forcing, sum((part.faults for part in parts), ()))
+
+    def fitted(self, strategy: Dynamic, seed: int) -> Emulator:
+        return Emulator(strategy, seed).fit(self.x, self.y, dim=RUN, forcing=self.forcing or None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Explorer:
+    step: Callable[..., Mapping[str, Any]]
+    space: Space
+    start: xr.Dataset
+    scenarios: xr.Dataset  # (run, time)
+    time: str
+    rng: np.random.Generator
+
+    def chains(self, calls: int) -> _Calls:
+        """Short stretches of real trajectories, under forcing from anywhere in the scenarios."""
+        counts = [len(part) for part in np.array_split(np.arange(calls), CHAIN)]
+        x, state, parts = self._inputs(counts[0]), self.start.expand_dims({RUN: counts[0]}), []
+        for count in counts:
+            count = min(count, len(x))
+            forcing = self._drawn(count).isel({self.time: self._any(self.time, count)}, drop=True)
+            parts.append(self.call(x[:count], state.isel({RUN: slice(count)}), forcing))
+            x, state = parts[-1].x, parts[-1].y[list(self.start)].isel({self.time: 1}, drop=True)
+        return _Calls.join(parts)
+
+    def propose(
+        self, scout: Emulator, tried: _Calls, calls: int
+    ) -> tuple[pd.DataFrame, xr.Dataset, xr.Dataset]:
+        """Inputs, states and forcings along emulated trajectories, up to where those go out of reach."""
+        count, length = CANDIDATES_PER_CALL * calls, self.scenarios.sizes[self.time]
+        x, forcing = self._inputs(count), self._drawn(count)
+        scout = scout if forcing else scout.under(times=length)
+        paths = scout.sample(x, seed=self.rng, forcing=forcing or None, initial=self.start).isel(
+            draw=0, drop=True
+        )
+        near = np.ones((count, length), dtype=bool)
+        for name in self.start:
+            least, most = tried.y[name].values.min(), tried.y[name].values.max()
+            low, high = widened(least, most, REACH)
+            # A state that has always been positive is most likely an amount, and meaningless below zero.
+            low = max(low, 0) if least >= 0 else low
+            within = ((paths[name] >= low) & (paths[name] <= high)).transpose(RUN, self.time, ...).values
+            near &= within.reshape(count, length, -1).all(axis=2)
+        reached = np.logical_and.accumulate(near[:, :-1], axis=1).sum(axis=1)
+        last = np.maximum(reached - 1, 0)
+        at_frontier = (reached < length - 1) & (self.rng.random(count) < FRONTIER_SHARE)
+        when = xr.DataArray(np.where(at_frontier, last, self.rng.integers(last + 1)), dims=RUN)
+        state = paths[list(self.start)].isel({self.time: when}, drop=True).drop_vars(RUN, errors="ignore")
+        forcing = forcing.isel({self.time: when + 1}, drop=True)
+
+        ahead = scout.under(times=2) if not forcing else scout
+        spread = ahead.predict(x, forcing=self._twice(forcing) or None, initial=state).std.isel(
+            {self.time: 1}
+        )
+        shares = [
+            (each / (each.mean() + 1e-300)).transpose(RUN, ...).values.reshape(count, -1)
+            for each in spread.values()
+        ]
+        doubt = sum(share.mean(axis=1) for share in shares)
+        chosen = np.append(np.arange(calls // 2), calls // 2 + np.argsort(-doubt[calls // 2 :]))[:calls]
+        return x.iloc[chosen], state.isel({RUN: chosen}), forcing.isel({RUN: chosen}, missing_dims="ignore")
+
+    def call(self, x: pd.DataFrame, state: xr.Dataset, forcing: xr.Dataset) -> _Calls:
+        """Call the function for each row, and set aside the calls that fail."""
+        tasks = [
+            (_row(state, at), _row(forcing, at), inputs) for at, inputs in enumerate(x.to_dict("records"))
+        ]
+        results = map_tasks(partial(_attempt, self.step), tasks, description="Stepping")
+        good = [at for at, result in enumerate(results) if not isinstance(result, str)]
+        if not good:
+            raise InputError(
+                f"Every call of step(state, forcing, **inputs) in a round failed. The first: {results[0]} It "
+                f"must return a dict with finite values for {listing(self.start)}."
+            )
+        y = {}
+        for name in results[good[0]]:
+            dims = (
+                self.start[name].dims if name in self.start else _variable(name, results[good[0]][name]).dims
+            )
+            after = np.stack([results[at][name] for at in good])
+            before = (
+                state[name].transpose(RUN, *dims).values[good]
+                if name in state
+                else np.full_like(after, np.nan)
+            )
+            y[name] = xr.Variable((RUN, self.time, *dims), np.stack([before, after], axis=1))
+        outputs = xr.Dataset(y, self.start.coords).assign_coords(self._twice(xr.Dataset()).coords)
+        faults = tuple(result for result in results if isinstance(result, str))
+        return _Calls(
+            x.iloc[good].reset_index(drop=True),
+            outputs,
+            self._twice(forcing.isel({RUN: good}, missing_dims="ignore")),
+            faults,
+        )
+
+    def _inputs(self, count: int) -> pd.DataFrame:
+        return self.space.sample(count, self.rng).reset_index(drop=True)
+
+    def _any(self, dim: str, count: int) -> xr.DataArray:
+        return xr.DataArray(self.rng.integers(self.scenarios.sizes[dim], size=count), dims=RUN)
+
+    def _drawn(self, count: int) -> xr.Dataset:
+        return self.scenarios.isel({RUN: self._any(RUN, count).values}).drop_vars(RUN)
+
+    def _twice(self, forcing: xr.Dataset) -> xr.Dataset:
+        """One step's forcing at the first two times, so that the emulator learns how long a step is."""
+        return forcing.drop_vars(self.time, errors="ignore").expand_dims(
+            {self.time: self.scenarios.indexes[self.time][:2]}
+        )
+
+
+def _scenarios(forcing: Any, times: int | None) -> tuple[xr.Dataset, str]:
+    """The forcing, if any, as a Dataset with labelled dimensions for scenarios and time."""
+    if (forcing is None) == (times is None):
+        raise InputError("Give either forcing= or, for a model without one, the number of times=.")
+    if forcing is None:
+        check_count("times", times, 2)
+        return xr.Dataset(coords={RUN: [0], "time": np.arange(times or 0)}), "time"
+    dataset, container = as_dataset(forcing)
+    if container.tabular and RUN in dataset.dims:
+        dataset = dataset.rename({RUN: "time"})
+    found = time_dimensions(dataset) or [str(dim) for dim in dataset.dims if dim != RUN]
+    if container.kind == "array" or len(found) != 1 or dataset.sizes[found[0]] < 2:
+        raise InputError(
+            "forcing must be a table, or a Dataset with a dimension 'time' and perhaps one named 'run'."
+        )
+    dataset = dataset.reset_coords(drop=True).drop_vars(RUN, errors="ignore")
+    labels = {RUN: np.arange(dataset.sizes.get(RUN, 1)), found[0]: dataset[found[0]]}
+    return dataset.broadcast_like(xr.Dataset(coords=labels)).assign_coords(labels).compute(), found[0]
+
+
+def _variable(name: str, value: Any) -> xr.DataArray:
+    if isinstance(value, xr.DataArray):
+        return value.reset_coords(drop=True).astype(float)
+    return xr.DataArray(
+        np.asarray(value, float), dims=[f"{name}_dim_{axis}" for axis in range(np.ndim(value))]
+    )
+
+
+def _row(data: xr.Dataset, at: int) -> dict[Any, Any]:
+    return {name: data.variables[name].transpose(RUN, ...).values[at].copy() for name in data}
+
+
+def _attempt(step: Callable[..., Any], task: tuple[dict[str, Any], dict[str, Any], dict[Any, Any]]) -> Any:
+    """The results as arrays, or else what went wrong. An emulated state may be one that the model rejects."""
+    state, forcing, inputs = task
+    shapes = {name: np.shape(value) for name, value in state.items()}
+    try:
+        results = {
+            name: np.array(value, dtype=float) for name, value in step(state, forcing, **inputs).items()
+        }
+    except Exception as error:
+        return f"{type(error).__name__}: {error}."
+    if wrong := [
+        name for name, shape in shapes.items() if name not in results or results[name].shape != shape
+    ]:
+        return f"it returned no {listing(wrong)} of the state's shape."
+    if wrong := [name for name, value in results.items() if not np.isfinite(value).all()]:
+        return f"{listing(wrong)} was not finite."
+    return results
