@@ -7,19 +7,22 @@ from typing import Annotated
 import typer
 
 from emulate import __version__
+from emulate.cli.calibrate import calibrate
 from emulate.cli.commands import Scheduler, as_command, connect
 from emulate.cli.compare import compare
 from emulate.cli.demo import demo
 from emulate.cli.design import design
 from emulate.cli.fit import fit
 from emulate.cli.inspect import inspect
+from emulate.cli.match import match
 from emulate.cli.predict import predict
 from emulate.cli.printing import print_error, show_warning
 from emulate.cli.run import run
+from emulate.cli.sobol import sobol
 from emulate.cli.validate import validate
 from emulate.errors import DataWarning, InputError
 
-COMMANDS = (demo, fit, predict, validate, inspect, compare, design, run)
+COMMANDS = (demo, fit, predict, validate, inspect, compare, sobol, match, calibrate, design, run)
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}

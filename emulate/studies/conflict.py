@@ -1,0 +1,114 @@
+"""Why no inputs match the observations, and what it would take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from emulate.arrays import Array, blocks
+from emulate.labels.wording import listing
+from emulate.strategies.contract import VALUES_PER_BLOCK, dense
+from emulate.studies.misfit import Misfit, Whitener, project
+from emulate.studies.observations import describe
+from emulate.studies.wave import FIELD_LEVEL, SIGMAS, Wave
+
+MOST_LISTED = 20
+# A discrepancy that let the best point only just pass would leave no region around it.
+MARGIN = 0.9
+HALVINGS = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conflict:
+    """The diagnosis of a history match that ruled out everything."""
+
+    closest: pd.Series  # the least implausible inputs that were found
+    observations: pd.DataFrame  # those that are missed most there, and whether any inputs reach each alone
+    representable: bool  # whether any mix of the emulator's basis comes near the observations
+    discrepancy: dict[str, float]  # for each variable, a standard deviation under which a region remains
+
+    @classmethod
+    def of(cls, wave: Wave, closest: pd.DataFrame, explored: pd.DataFrame) -> "Conflict":
+        """Diagnose a wave at the one row of `closest`. `explored` are inputs from all over the space."""
+        names = list(wave.domain.inputs.names)
+        best, others = (wave.domain.inputs.encode(table[names]) for table in (closest, explored))
+        table = _worst(wave.misfit, best, np.vstack([best, others]))
+        return cls(
+            closest.iloc[0].rename("closest"), table, _representable(wave.misfit), _needed(wave, closest)
+        )
+
+    def sentences(self) -> list[str]:
+        """The findings in words."""
+        missed = self.observations[self.observations["implausibility"] > SIGMAS]
+        beyond, torn = missed.index[~missed["reachable"]], missed.index[missed["reachable"]]
+        lines = []
+        if len(beyond):
+            lines.append(
+                f"No inputs that were tried reach {listing(beyond, 4, quoted=False)}. "
+                "Check those observations and their units, or widen the space."
+            )
+        if len(torn):
+            lines.append(
+                f"Some inputs match {listing(torn, 4, quoted=False)}, but none match the other observations too."
+            )
+        if not len(missed):
+            lines.append("No observation is far off by itself; their misses are too large together.")
+        if not self.representable:
+            lines.append(
+                "The observations have a pattern that the emulator's basis cannot represent, "
+                "whatever the inputs: no mix of its fields comes close."
+            )
+        sizes = listing((f"{size:.3g} for {name}" for name, size in self.discrepancy.items()), quoted=False)
+        return [*lines, f"A region would remain with a discrepancy of {sizes}."]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences())
+
+
+def _worst(misfit: Misfit, best: Array, explored: Array) -> pd.DataFrame:
+    squares, observations = misfit.squared_scores(best)[0], misfit.observations
+    worst = np.argsort(-squares)[:MOST_LISTED]
+    observed, reach = observations.values[worst], np.zeros((2, len(worst)), dtype=bool)
+    for rows in blocks(len(explored), len(observations), VALUES_PER_BLOCK):
+        mean, variance = (values[:, worst] for values in misfit.moments(explored[rows]))
+        slack = SIGMAS * np.sqrt(variance + observations.variance[worst])
+        # Between a point that is too high and one that is too low, there is one that matches.
+        reach |= [(mean + slack >= observed).any(axis=0), (mean - slack <= observed).any(axis=0)]
+    columns = {
+        "observed": observed,
+        "emulated": misfit.moments(best).mean[0, worst],
+        "implausibility": np.sqrt(squares[worst]),
+        "reachable": reach.all(axis=0),
+    }
+    return pd.DataFrame(columns, index=pd.Index(describe(observations.layout, worst), name="observation"))
+
+
+def _representable(misfit: Misfit) -> bool:
+    """Whether the error of reconstruction alone is within the bound (Salter and Williamson's terminal case)."""
+    posterior, observations = misfit.posterior, misfit.observations
+    if posterior.basis.shape[0] >= len(observations):
+        return True
+    whiten = Whitener(
+        observations.independent_variance, np.vstack([observations.patterns, posterior.remainder])
+    )
+    leftover = project(whiten(dense(posterior.basis)), whiten(observations.values - posterior.offset))[2]
+    return bool(leftover <= special.chdtri(len(observations), 1 - FIELD_LEVEL))
+
+
+def _needed(wave: Wave, closest: pd.DataFrame) -> dict[str, float]:
+    """The least multiple of each variable's typical miss that lets the closest inputs pass."""
+    observations = wave.observations
+    misses = wave.misfit.moments(wave.domain.inputs.encode(closest[list(wave.domain.inputs.names)])).mean[0]
+    misses = np.nan_to_num(misses - observations.values)
+    typical = np.empty(len(observations))
+    for part in observations.variables.values():
+        typical[part] = np.sqrt(np.mean(misses[part] ** 2))
+    low, high = np.log([1e-4, 1e3])
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        trial = wave.with_observations(observations.with_discrepancy(np.exp(middle) * typical))
+        passes = trial.implausibility(closest)[0] <= MARGIN * wave.threshold
+        low, high = (low, middle) if passes else (middle, high)
+    needed = observations.with_discrepancy(np.exp(high) * typical).discrepancy
+    return {name: float(needed[part].max()) for name, part in observations.variables.items()}

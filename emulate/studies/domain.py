@@ -1,0 +1,80 @@
+"""An emulator, and the space of inputs that a study explores with it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array, Seed
+from emulate.emulator import Emulator
+from emulate.ensembles.space import Space
+from emulate.errors import InputError
+from emulate.labels.inputs import InputLayout
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.scenarios import core_of
+from emulate.settings import check_count
+from emulate.strategies.contract import Posterior
+
+PROBES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Studies work in the unit cube, where the space's distribution is uniform."""
+
+    posterior: Posterior
+    inputs: InputLayout
+    outputs: OutputLayout
+    space: Space
+
+    @classmethod
+    def of(cls, emulator: Emulator, space: Any = None, *, quiet: bool = False) -> "Domain":
+        """Inputs that `space` leaves out span their training ranges. Unless `quiet`, warn of leaving those."""
+        whole = Space.of(emulator, space)
+        domain = cls(emulator.posterior_, emulator.inputs_, emulator.outputs_, whole)
+        if len(getattr(core_of(domain.posterior), "forcing", ())) > 1:
+            raise InputError(
+                "The training runs had different forcings, so the study has none to assume. "
+                "Give it emulator.under(forcing)."
+            )
+        if not quiet:
+            domain.inputs.warn_of_extrapolation(domain.probes(), len(emulator.training_.x))
+        return domain
+
+    @property
+    def iterated(self) -> bool:
+        """Whether every evaluation steps through time, so that a study can afford far fewer."""
+        return not core_of(self.posterior).gaussian
+
+    @property
+    def free(self) -> list[str]:
+        """The inputs that the space does not hold fixed."""
+        distinct = self.space.sample(PROBES, seed=0).nunique()
+        return list(distinct.index[distinct > 1])
+
+    def points(self, unit: Array) -> Array:
+        """Points of the unit cube as the posterior takes them."""
+        return self.inputs.encode(self.space.from_unit(unit))
+
+    def probes(self) -> Array:
+        """A few fixed points from all over the space, as the posterior takes them."""
+        return self.inputs.encode(self.space.sample(PROBES, seed=0))
+
+    def table(self, unit: Array) -> pd.DataFrame:
+        """Points of the unit cube as a user takes them."""
+        return self.space.from_unit(unit)
+
+
+def whole_seed(seed: Seed) -> int:
+    """A number from which a study can repeat its random numbers at any later time."""
+    if isinstance(seed, np.random.Generator | None):
+        return int(np.random.default_rng(seed).integers(2**32))
+    check_count("seed", seed, 0)
+    return int(seed)
+
+
+def quantile_table(samples: pd.DataFrame, quantiles: dict[str, float]) -> pd.DataFrame:
+    """Named quantiles of each numeric input."""
+    table = samples.select_dtypes("number").astype(float).quantile(list(quantiles.values())).T
+    return table.set_axis(list(quantiles), axis=1).rename_axis("parameter")

@@ -1,0 +1,263 @@
+"""History matching: ruling out the inputs that cannot have produced the observations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array, Seed
+from emulate.emulator import Emulator
+from emulate.ensembles.designs import appended, sobol_points
+from emulate.errors import InputError
+from emulate.labels.pairing import point_labels
+from emulate.labels.wording import listing
+from emulate.settings import check_count
+from emulate.studies.conflict import Conflict
+from emulate.studies.domain import Domain, quantile_table, whole_seed
+from emulate.studies.misfit import Misfit
+from emulate.studies.observations import Observations
+from emulate.studies.population import SWEEPS, Population, below, descend, stir
+from emulate.studies.wave import Wave
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CANDIDATES, ITERATED_CANDIDATES, MOST_CANDIDATES = 16_384, 512, 2**22
+# The population that closes in on a small region has one point for this many candidates.
+CANDIDATES_PER_POINT = 16
+# Above this share of the space, rejection gives exact draws for about the cost of a chain's.
+REJECTION_FRACTION = 0.02
+MOST_SAMPLES, MOST_RUNS = 1_000_000, 5_000
+SHOWN_POINTS = 1000
+
+
+def history_match(
+    emulator: Emulator,
+    observed: Any,
+    error: Any = None,
+    discrepancy: Any = 0.0,
+    *,
+    patterns: Sequence[Any] = (),
+    space: Any = None,
+    method: str = "pointwise",
+    nth: int | None = None,
+    threshold: float | None = None,
+    previous: "HistoryMatch | None" = None,
+    n: int | None = None,
+    seed: Seed = 0,
+) -> "HistoryMatch":
+    """Find the inputs that are not ruled out by `observed`, which is labelled like one run or a part of it.
+
+    Args:
+        error: The observations' standard deviation: a number, a number for each variable, or a field.
+        discrepancy: Likewise, how far the simulator may be from reality even at its best inputs.
+        patterns: Errors that observations share, such as a bias: fields of one standard deviation each.
+        space: The inputs' distributions. By default, those of `previous`, or else the training ranges.
+        method: "pointwise" scores each observation alone; "field" scores all together, against a χ² bound.
+        nth: Judge by the nth largest score of all. By default, each variable's worst tenth is forgiven.
+        threshold: The greatest implausibility that is kept; 3 for a pointwise score of one variable.
+        previous: An earlier wave. What it ruled out stays ruled out.
+        n: How many candidates the search for the region starts from; 16,384 by default.
+    """
+    if not isinstance(previous, HistoryMatch | None):
+        raise InputError(
+            f"previous must be an earlier result of history_match; got {type(previous).__name__}."
+        )
+    earlier = previous.waves if previous else ()
+    if previous and set(previous.domain.inputs.names) != set(
+        getattr(emulator, "inputs_", previous.domain.inputs).names
+    ):
+        raise InputError(
+            f"Every wave needs the same inputs. The previous one has {listing(previous.domain.inputs.names, 40)}."
+        )
+    # A later emulator is trained on what is left of the space, and is only trusted there.
+    domain = Domain.of(
+        emulator, previous.domain.space if previous and space is None else space, quiet=bool(previous)
+    )
+    n = (ITERATED_CANDIDATES if domain.iterated else CANDIDATES) if n is None else n
+    check_count("n", n, 256, MOST_CANDIDATES)
+    observations = Observations.read(domain.outputs, observed, error, discrepancy, patterns)
+    wave = Wave(domain, Misfit.of(domain.posterior, observations, domain.probes()), method, nth, threshold)
+    runs = domain.inputs.decode(emulator.training_.x).set_axis(emulator.intake_.runs.index)
+    return HistoryMatch((*earlier, wave), runs, n, whole_seed(seed))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HistoryMatch:
+    """The region that no wave has ruled out. It is searched for when it is first needed."""
+
+    waves: tuple[Wave, ...]
+    runs: pd.DataFrame  # the inputs that the last emulator was trained on
+    candidates: int
+    seed: int
+
+    @property
+    def domain(self) -> Domain:
+        return self.waves[-1].domain
+
+    @property
+    def threshold(self) -> float:
+        """The greatest implausibility that is not ruled out."""
+        return self.waves[-1].threshold
+
+    def implausibility(self, x: Any) -> Any:
+        """One value for each point: the greatest over the waves, each put on the scale of `threshold`."""
+        return self._labelled(x, "implausibility")
+
+    def plausible(self, x: Any) -> Any:
+        """Whether each point is not ruled out."""
+        return self._labelled(x, "plausible") <= self.threshold
+
+    def by_output(self, x: Any) -> Any:
+        """The score of each observation alone at each point, in the last wave, labelled like the outputs."""
+        wave, table = self.waves[-1], self.domain.inputs.table(x)
+        scores = np.sqrt(wave.misfit.squared_scores(self.domain.inputs.encode(table)))
+        layout = wave.observations.layout
+        return layout.restore(scores, {layout.dim: point_labels(x, table)}, power=0)
+
+    @property
+    def fraction(self) -> float:
+        """The share of the space that is not ruled out, by the space's own distribution."""
+        return self._search[1]
+
+    @property
+    def closest(self) -> pd.DataFrame:
+        """The least implausible inputs that the search met, as one row."""
+        population = self._search[0]
+        return self.domain.table(population.unit[[population.values.argmin()]])
+
+    @cached_property
+    def conflict(self) -> Conflict | None:
+        """Why everything is ruled out, and what discrepancy would be needed; None if something is left."""
+        if self.fraction:
+            return None
+        wave = max(self.waves, key=lambda wave: wave.implausibility(self.closest)[0] / wave.threshold)
+        return Conflict.of(wave, self.closest, self.domain.table(self._screened.unit[:SHOWN_POINTS]))
+
+    def sample(self, n: int, seed: Seed = None) -> pd.DataFrame:
+        """`n` inputs from the space's distribution within the region. By default the match's seed is used."""
+        check_count("n", n, 1, MOST_SAMPLES)
+        return self.domain.table(self._draw(n, seed))
+
+    def next_design(self, n: int, seed: Seed = None) -> pd.DataFrame:
+        """`n` runs that fill the region, away from those already made. Their ids carry on from those."""
+        check_count("n", n, 1, MOST_RUNS)
+        space = self.domain.space
+        unit = space.snap(self._draw(max(self.population, 10 * n), seed))
+        made = self.runs[list(space.names)]
+        known = np.logical_and.reduce(
+            [made[name].isin(getattr(entry, "choices", made[name])) for name, entry in space.inputs.items()]
+        )
+        made = made[known & (self._score(made) <= self.threshold)]
+        rows = _farthest(space.coordinates(unit), space.coordinates(space.to_unit(made)), n)
+        return appended(self.runs, self.domain.table(unit[rows])).iloc[len(self.runs) :]
+
+    def summary(self) -> pd.DataFrame:
+        """For each numeric input, its range and quartiles within the region."""
+        return quantile_table(
+            self.sample(self.population), {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
+        )
+
+    def plot(self, inputs: Sequence[str] | None = None) -> "Figure":
+        """The pairs plot: where the region lies, and the least implausibility behind each pair of inputs."""
+        from emulate.studies.matching_report import pairs
+
+        return pairs(self, inputs)
+
+    def to_html(self, path: str | PathLike[str], title: str = "History matching") -> Path:
+        """Write a self-contained report."""
+        from emulate.studies.matching_report import page
+
+        return page(self, title).write(path)
+
+    @property
+    def conclusion(self) -> str:
+        """The result in a sentence."""
+        if not self.fraction:
+            return "Everything is ruled out."
+        share = (
+            f"{100 * self.fraction:.3g}%"
+            if self.fraction > 1e-4
+            else f"About 1 part in {1 / self.fraction:.2g}"
+        )
+        return f"{share} of the space is not ruled out."
+
+    @property
+    def rules(self) -> list[str]:
+        """What each wave compared, and what it ruled out."""
+        return [f"Wave {number}: {wave}." for number, wave in enumerate(self.waves, 1)]
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [self.conclusion, *self.rules, *(self.conflict.sentences() if self.conflict else ())]
+        )
+
+    @property
+    def visited(self) -> Population:
+        """The first candidates and the search's last points, with their implausibilities."""
+        return Population(*map(np.concatenate, zip(self._screened, self._search[0], strict=True)))
+
+    @property
+    def population(self) -> int:
+        """How many points close in on a small region together."""
+        return max(64, self.candidates // CANDIDATES_PER_POINT)
+
+    @cached_property
+    def _screened(self) -> Population:
+        unit = sobol_points(self.candidates, len(self.domain.space), np.random.default_rng([self.seed, 0]))
+        return Population(unit, self._at(unit))
+
+    @cached_property
+    def _search(self) -> tuple[Population, float]:
+        return descend(
+            self._screened, self._at, self.threshold, self.population, np.random.default_rng([self.seed, 1])
+        )
+
+    def _score(self, table: pd.DataFrame) -> Array:
+        return np.max(
+            [wave.implausibility(table) * (self.threshold / wave.threshold) for wave in self.waves], axis=0
+        )
+
+    def _at(self, unit: Array) -> Array:
+        return self._score(self.domain.table(unit))
+
+    def _labelled(self, x: Any, name: str) -> Any:
+        table, layout = self.domain.inputs.table(x), self.domain.outputs
+        return layout.label_runs(self._score(table), {layout.dim: point_labels(x, table)}, name)
+
+    def _draw(self, count: int, seed: Seed) -> Array:
+        if self.conflict is not None:
+            raise InputError(f"Everything is ruled out, so there is nothing to draw. {self.conflict}")
+        rng = np.random.default_rng([self.seed if seed is None else whole_seed(seed), 2])
+        population, parts, found = self._search[0], [], 0
+        while found < count:
+            if self.fraction >= REJECTION_FRACTION:
+                tries = min(int(1.1 * (count - found) / self.fraction) + 64, 16 * CANDIDATES)
+                unit = rng.random((tries, len(self.domain.space)))
+                parts.append(unit[self._at(unit) <= self.threshold])
+            else:
+                population = stir(population, self._at, below(self.threshold), 2 * SWEEPS, rng)
+                parts.append(rng.permutation(np.unique(population.unit, axis=0)))
+            found += len(parts[-1])
+        return np.vstack(parts)[:count]
+
+
+def _farthest(places: Array, taken: Array, count: int) -> list[int]:
+    """Rows of `places`, each as far as it can be from `taken` and from those before it."""
+    from scipy.spatial import KDTree
+
+    # In units of the region's own width, so that its narrow inputs are spread out too.
+    width = np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1)
+    places, taken = places / width, taken / width
+    room, chosen = np.minimum(KDTree(taken).query(places)[0] ** 2, 1e9), []
+    for _ in range(count):
+        chosen.append(best := int(room.argmax()))
+        if room[best] < 1e-18:
+            raise InputError(f"The region has room for only {len(chosen) - 1} more distinct runs. Lower n.")
+        np.minimum(room, ((places - places[best]) ** 2).sum(axis=1), out=room)
+    return chosen

@@ -1,0 +1,111 @@
+"""Observations, and how far the simulator may miss them, in the emulator's own columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.wording import listing, warn
+
+# Even an exact observation may have passed through single precision.
+ROUND_OFF = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The o observed outputs. Errors and discrepancies are standard deviations."""
+
+    layout: OutputLayout  # of those outputs alone
+    columns: Array  # (o,) their places among the emulator's outputs
+    values: Array  # (o,)
+    error: Array  # (o,)
+    discrepancy: Array  # (o,)
+    patterns: Array  # (r, o) a factor of the covariance of the errors that outputs share
+
+    @classmethod
+    def read(
+        cls, layout: OutputLayout, observed: Any, error: Any, discrepancy: Any, patterns: Sequence[Any]
+    ) -> "Observations":
+        """Match the user's values by label. NaN, and whatever `observed` lacks, is not observed."""
+        everywhere = layout.unmasked().flatten_field(_without_run(observed, layout), broadcast=False)
+        values = everywhere[layout.positions]
+        seen = ~np.isnan(values)
+        if not seen.any():
+            raise InputError(f"observed has no value for any emulated output. The outputs are {layout}.")
+        if np.isinf(values).any():
+            raise InputError("observed has infinite values. Use NaN where there is no observation.")
+        if unused := int((~np.isnan(everywhere)).sum() - seen.sum()):
+            warn(f"{unused:,} observations lie in cells that the emulator masks, and were left out.")
+        if not isinstance(patterns, list | tuple):
+            raise InputError(
+                "patterns must be a list of fields, each one standard deviation of a shared error."
+            )
+        own = layout.select(seen)
+        shared = np.nan_to_num([own.flatten_field(field) for field in patterns]).reshape(-1, own.size)
+        # Naming some variables' discrepancy says that the others have none.
+        lacking = np.nan_to_num(
+            own.flatten_field(_without_run(0 if discrepancy is None else discrepancy, layout)), posinf=np.inf
+        )
+        noise = own.flatten_field(_without_run(np.nan if error is None else error, layout))
+        for name, sizes in (("error", noise), ("discrepancy", lacking)):
+            if len(bad := np.flatnonzero(~np.isfinite(sizes) | (sizes < 0))):
+                raise InputError(
+                    f"{name} is missing, negative or infinite for {listing(describe(own, bad[:3]), quoted=False)} "
+                    f"({len(bad):,} in all). Give a standard deviation for every observation."
+                )
+        return cls(own, np.flatnonzero(seen), values[seen], noise, lacking, shared)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def independent_variance(self) -> Array:
+        """The (o,) variance that no two observations share. It is never zero."""
+        least = ROUND_OFF * np.where(
+            self.values != 0, np.abs(self.values), np.abs(self.values).max() or 1e-30
+        )
+        return self.error**2 + self.discrepancy**2 + least**2
+
+    @property
+    def variance(self) -> Array:
+        """The (o,) variance of each observation about the simulator at the true inputs."""
+        return self.independent_variance + (self.patterns**2).sum(axis=0)
+
+    @property
+    def variables(self) -> dict[str, slice]:
+        """The observations of each variable that has any."""
+        return {name: part for name, part in self.layout.columns.items() if part.stop > part.start}
+
+    def with_discrepancy(self, least: Array) -> "Observations":
+        """The same, with a discrepancy of at least `least`."""
+        return replace(self, discrepancy=np.maximum(self.discrepancy, least))
+
+
+def describe(layout: OutputLayout, columns: Array) -> list[str]:
+    """Names such as "gpp (lat 10, lon 25)" for some outputs."""
+    names = []
+    for column in columns:
+        field = layout.fields[layout.variables[column]]
+        cell = field.cells[column - layout.columns[field.name].start]
+        places = zip(field.sizes, np.unravel_index(cell, tuple(field.sizes.values())), strict=True)
+        where = ", ".join(f"{dim} {_label(layout.static, dim, at)}" for dim, at in places)
+        names.append(f"{field.name} ({where})" if where else field.name)
+    return names
+
+
+def _label(static: xr.Dataset, dim: str, at: Any) -> str:
+    label = static.indexes[dim][at] if dim in static.indexes else at
+    return f"{label:g}" if isinstance(label, float | np.floating) else str(label).removesuffix(" 00:00:00")
+
+
+def _without_run(values: Any, layout: OutputLayout) -> Any:
+    """A run that stands in for observations may have kept its run axis."""
+    if isinstance(values, np.ndarray) and len(layout.fields) == 1:
+        shape = tuple(layout.fields[0].sizes.values())
+        return values[0] if values.shape == (1, *shape) else values
+    return values

@@ -1,0 +1,103 @@
+"""Pairs plots: each input on the diagonal, and each pair of inputs beside it."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from emulate.arrays import Array
+from emulate.diagnostics.drawing import BLUE, GREY, PAGE_INCHES, label, panels, plain
+from emulate.errors import InputError
+from emulate.labels.wording import listing
+from emulate.studies.domain import Domain
+
+SHOWN_INPUTS, MOST_INPUTS = 6, 12
+MOST_DOTS = 1500
+BINS = 24
+# Unbounded distributions are drawn between these quantiles.
+EDGE = 1e-3
+
+
+def shown_inputs(domain: Domain, samples: pd.DataFrame, inputs: Sequence[str] | None) -> list[str]:
+    """The user's choice, or else the inputs in which the samples differ most from the whole space."""
+    free = domain.free or list(domain.space.names)
+    if inputs is not None:
+        chosen = list(dict.fromkeys([inputs] if isinstance(inputs, str) else inputs))
+        if not set(chosen) <= set(free) or not 0 < len(chosen) <= MOST_INPUTS:
+            raise InputError(
+                f"Choose 1 to {MOST_INPUTS} inputs from {listing(free, 40)}; got {listing(chosen)}."
+            )
+        return chosen
+    unit = np.sort(domain.space.to_unit(samples), axis=0)
+    uniform = np.sort(domain.space.to_unit(domain.space.sample(len(samples), seed=0)), axis=0)
+    change = pd.Series(np.abs(unit - uniform).mean(axis=0), domain.space.names)[free]
+    return [name for name in free if name in change.nlargest(SHOWN_INPUTS)]
+
+
+def places(domain: Domain, table: pd.DataFrame) -> pd.DataFrame:
+    """Inputs as numbers to draw, with a category at its level's number."""
+    return pd.DataFrame(domain.inputs.encode(table), columns=list(domain.inputs.names))
+
+
+def bin_edges(domain: Domain, name: str, values: Any = None, bins: int = BINS) -> Array:
+    """Bins over the whole space of an input, or over `values` of it. A category has a bin for each level."""
+    if name in domain.inputs.categories:
+        return np.arange(len(domain.inputs.categories[name]) + 1) - 0.5
+    if values is None:
+        values = domain.table(np.outer([EDGE, 1 - EDGE], np.ones(len(domain.space))))[name]
+    return np.histogram_bin_edges(np.asarray(values, dtype=float), bins)
+
+
+def draw_pairs(
+    domain: Domain,
+    samples: pd.DataFrame,
+    edges: dict[str, Array],
+    upper: Callable[[Axes, str, str], None] | None = None,
+) -> Figure:
+    """Histograms of the samples against the whole space, with dots below them and `upper` above."""
+    names, count = list(edges), len(edges)
+    columns = max(count, 3)
+    figure, axes = panels(count**2, count, height=PAGE_INCHES / columns * 0.9)
+    figure.set_figwidth(PAGE_INCHES * count / columns)
+    points, whole = places(domain, samples), places(domain, domain.space.sample(20_000, seed=0))
+    dots = points.sample(min(len(points), MOST_DOTS), random_state=0)
+    for name in set(names) & set(domain.inputs.categories):
+        dots[name] += np.random.default_rng(names.index(name)).uniform(-0.3, 0.3, len(dots))
+    for ax, (row, column) in zip(axes, product(range(count), repeat=2), strict=True):
+        x, y = names[column], names[row]
+        if row == column:
+            for values, style in (
+                (whole, {"color": GREY, "fill": False}),
+                (points, {"color": BLUE, "fill": True}),
+            ):
+                ax.stairs(np.histogram(values[x], edges[x])[0] / max(len(values), 1), edges[x], **style)
+        elif row > column:
+            ax.scatter(dots[x], dots[y], s=3, color=BLUE, alpha=0.4, linewidths=0)
+        elif upper is None:
+            ax.remove()
+            continue
+        else:
+            upper(ax, x, y)
+        _rule(ax.xaxis, domain, x, labelled=row == count - 1)
+        ax.set_xlim(edges[x][[0, -1]])
+        if row == column:
+            ax.set_yticks([])
+        else:
+            _rule(ax.yaxis, domain, y, labelled=column == 0)
+            ax.set_ylim(edges[y][[0, -1]])
+        label(ax, x=x if row == count - 1 else None, y=y if column == 0 else None)
+    return figure
+
+
+def _rule(ruler: Any, domain: Domain, name: str, labelled: bool) -> None:
+    if (levels := domain.inputs.categories.get(name)) is None:
+        ruler.set_major_locator(MaxNLocator(3))
+    else:
+        ruler.set_ticks(range(len(levels)), [plain(level) for level in levels])
+    if not labelled:
+        ruler.set_ticklabels([])

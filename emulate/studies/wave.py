@@ -1,0 +1,105 @@
+"""One wave of history matching: an emulator, observations, and a rule for what is implausible."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.settings import check_choice, check_count
+from emulate.studies.domain import Domain
+from emulate.studies.misfit import Misfit
+from emulate.studies.observations import Observations
+
+METHODS = ("pointwise", "field")
+SIGMAS = 3.0
+# By default a variable's implausibility is that of the observation this far down from its worst.
+# By Markov's inequality, it passes 3 at most 0.27% / 10% of the time, however the errors are correlated.
+WORST_SHARE = 0.1
+FALSE_ALARMS = 0.05
+FIELD_LEVEL = 0.995
+
+
+@dataclass(frozen=True, eq=False)
+class Wave:
+    """`nth` and `limit` are the user's choices, or None for the defaults."""
+
+    domain: Domain
+    misfit: Misfit
+    method: str
+    nth: int | None
+    limit: float | None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        if self.nth is not None:
+            check_count("nth", self.nth, 1, len(self.observations))
+            if self.method == "field":
+                raise InputError(
+                    "nth applies to the pointwise method, not to 'field'. Leave one of them out."
+                )
+        if self.limit is not None and not (isinstance(self.limit, Real) and 0 < self.limit < np.inf):
+            raise InputError(f"threshold must be a positive number, such as 3; got {self.limit!r}.")
+
+    @property
+    def observations(self) -> Observations:
+        return self.misfit.observations
+
+    @cached_property
+    def ranks(self) -> list[tuple[slice, int]]:
+        """The sets of observations that are judged apart, and which of the largest scores counts in each."""
+        if self.nth is not None:
+            return [(slice(0, len(self.observations)), self.nth)]
+        return [
+            (part, ceil(WORST_SHARE * (part.stop - part.start)))
+            for part in self.observations.variables.values()
+        ]
+
+    @cached_property
+    def threshold(self) -> float:
+        """The greatest implausibility that is not ruled out."""
+        if self.limit is not None:
+            return float(self.limit)
+        if self.method == "field":
+            return float(special.chdtri(len(self.observations), 1 - FIELD_LEVEL))
+        if self.nth is not None:
+            return SIGMAS
+        # Each variable is another chance to reject the truth.
+        chances = sum((part.stop - part.start) / rank for part, rank in self.ranks)
+        return max(SIGMAS, float(-special.ndtri(FALSE_ALARMS / chances / 2)))
+
+    def implausibility(self, table: pd.DataFrame) -> Array:
+        """The (m,) implausibility of inputs. It is infinite where a derived output is undefined."""
+        x = self.domain.inputs.encode(table[list(self.domain.inputs.names)])
+        values = self.misfit.distance(x) if self.method == "field" else self.misfit.in_blocks(self._ranked, x)
+        return np.where(np.isnan(values), np.inf, values)
+
+    def with_observations(self, observations: Observations) -> "Wave":
+        """The same wave with other errors."""
+        return replace(self, misfit=replace(self.misfit, observations=observations))
+
+    def __str__(self) -> str:
+        count = len(self.observations)
+        if self.method == "field":
+            rule = "the squared Mahalanobis distance"
+        elif self.nth is None:
+            worst = all(rank == 1 for _, rank in self.ranks)
+            rule = "the largest score" + (
+                "" if worst else f" outside each variable's worst {WORST_SHARE:.0%}"
+            )
+        else:
+            rule = f"the score of rank {self.nth}"
+        return (
+            f"{count:,} observation{'s' * (count > 1)}; ruled out where {rule} exceeds {self.threshold:.4g}"
+        )
+
+    def _ranked(self, x: Array) -> Array:
+        squares = self.misfit.squared_scores(x)
+        for part, rank in self.ranks:
+            squares[:, part].partition(-rank, axis=1)
+        return np.sqrt(squares[:, [part.stop - rank for part, rank in self.ranks]].max(axis=1))
