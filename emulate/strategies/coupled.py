@@ -75,18 +75,20 @@ def fit_coupled(gp: GP, training: Training, seed: int, start: Start, inflation: 
     y = (y - offset)[:, moving] / scale
     kept, rows = distinct_runs(training.x, np.nan_to_num(y, nan=2))
     x, y = training.x[kept], y[kept]
+    # Each output's scale is estimated from its own runs, so those give the degrees of freedom.
+    dof = float(max(np.isfinite(y).sum(axis=0).min() - terms, LEAST_DOF))
 
     def fitted(start: Start, filled: Array) -> CoupledPosterior:
         return CoupledPosterior(
             offset=offset,
             basis=np.eye(len(offset))[moving] * scale[:, None],
             remainder=np.zeros((0, len(offset))),
-            dof=float(max(np.isfinite(y).sum(axis=0).min() - terms, LEAST_DOF)),
+            dof=dof,
             coupling=fit_coupling(gp, start(Training(x, filled, training.levels)), x, y),
             x=x,
             y=y,
             rows=rows,
-            inflation=inflation,
+            inflation=inflation * dof / (dof - 2),
         )
 
     with single_threaded():
@@ -140,7 +142,7 @@ class CoupledPosterior(Posterior):
     x: Array  # (n, p)
     y: Array  # (n, k), NaN where missing
     rows: Array  # each training run's row, since repeated runs are held once
-    inflation: float  # a factor on every variance
+    inflation: float  # the factor from the residual mean square to the predictive variance
 
     def latent(self, x: Array) -> Moments:
         return Moments(self.latent_mean(x), self._smooth_covariance(x) + self._white)
@@ -215,8 +217,7 @@ class CoupledPosterior(Posterior):
         np.einsum("abii->iab", covariance)[:] += self.coupling.white
         whitened = Whitened.of(observed_matrix(covariance, observed), self.coupling.terms(self.x)[observed])
         coefficients, residuals = whitened.regress(values)
-        # Each output's scale was estimated from its own runs, so those give the degrees of freedom.
-        variance = self.inflation * np.sum(residuals**2) / whitened.dof * self.dof / (self.dof - 2)
+        variance = self.inflation * np.sum(residuals**2) / whitened.dof
         return Solution(observed, whitened, coefficients, whitened.inverse_root.T @ residuals, variance)
 
     @property

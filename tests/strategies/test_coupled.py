@@ -1,6 +1,7 @@
 """The general LMC and Convolution, against a dense Gaussian process built one entry at a time."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,7 +64,7 @@ def dense_twin(posterior, new, kept):
 @pytest.fixture(scope="module")
 def twin(posterior):
     mean, covariance, square = dense_twin(posterior, NEW, slice(None))
-    variance = posterior.inflation * square * posterior.dof / (posterior.dof - 2)
+    variance = posterior.inflation * square
     return mean, variance * covariance, variance
 
 
@@ -74,6 +75,11 @@ def test_moments_match_the_dense_twin(posterior, twin):
     np.testing.assert_allclose(posterior.latent(NEW).variance, np.einsum("iaib->iab", covariance), 1e-4, 1e-9)
     across = np.einsum("iajb,a,b->ij", covariance, weights, weights)
     np.testing.assert_allclose(posterior.latent_covariance(NEW, weights), across, 1e-4, 1e-9)
+
+
+def test_degrees_of_freedom_set_only_the_tails(posterior):
+    gaussian = replace(posterior, dof=np.inf)
+    np.testing.assert_allclose(gaussian.latent(NEW).variance, posterior.latent(NEW).variance)
 
 
 def test_leave_one_out_matches_a_refit_of_the_twin(posterior, twin):
