@@ -198,7 +198,7 @@ class Emulator(Settings):
         training = stepwise.comparable(self.training_, query, observed)
         trial = trials.on_new_runs(query.posterior, training, query.x, observed, self.seed)
         extras = stepwise.one_step_scores(query, observed)
-        return self._validation(trial, query.layout, query.x, paired.runs.index, extras)
+        return self._validation(trial, query.layout, query.x, paired.roster.runs.index, extras)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `emulate.load` reads. A failure leaves an existing file as it was."""

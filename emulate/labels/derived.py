@@ -1,8 +1,7 @@
 """The posterior of a function of the outputs: exact if the function proves to be linear."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from emulate.labels.applied import Applied
 from emulate.labels.nonlinear import Sampled
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.storage import BLOCK_VALUES
+from emulate.parallel import map_threads
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, dense
 
@@ -64,7 +64,8 @@ class Derivation:
         for own in source.columns.values():
             size[own] = np.maximum(size[own], LEAST_SIZE * size[own].max(initial=0) or 1)
         far = REACH * size * np.random.default_rng(0).standard_normal((3, len(centre)))
-        with _quietly():
+        # The far fields are absurd on purpose, and what a function says about them is no news to the user.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             applied = Applied.learn(function, source, typical, centre + far)
             linear = _is_linear(applied, centre, typical - centre, far)
             derived_spread = np.ma.masked_invalid(applied(typical)).std(axis=0).filled(0)
@@ -92,16 +93,20 @@ class Derivation:
 
     def values(self, y: Any) -> Array:
         """The derived values of simulated runs, and NaN where a value that a run lacks could matter."""
-        derived = np.empty((len(y), self.applied.target.size))
-        for rows in blocks(len(y), y.shape[1], BLOCK_VALUES):
+
+        def of_runs(rows: slice) -> Array:
             runs = np.asarray(y[rows])
             gaps = np.isnan(runs)
-            derived[rows] = values = self.applied(np.where(gaps, self.centre, runs))
+            values = self.applied(np.where(gaps, self.centre, runs))
+            known = np.isfinite(values)
             for swing in self._swings() if gaps.any() else ():
-                with _quietly():
-                    moved = self.applied(np.where(gaps, self.centre + swing, runs))
-                derived[rows][~(np.abs(moved - values) <= NEGLIGIBLE * self.derived_spread)] = np.nan
-        return np.where(np.isfinite(derived), derived, np.nan)
+                moved = self.applied(np.where(gaps, self.centre + swing, runs))
+                known &= np.isclose(moved, values, rtol=0, atol=NEGLIGIBLE * self.derived_spread)
+            return np.where(known, values, np.nan)
+
+        return np.vstack(
+            map_threads(of_runs, blocks(len(y), y.shape[1], BLOCK_VALUES), description="Deriving")
+        )
 
     def _swings(self) -> list[Array]:
         """How far from the centre missing values may well lie: all above, all below, or each its own way."""
@@ -110,13 +115,17 @@ class Derivation:
 
     def _image(self, directions: Any) -> Any:
         """The linear part of the function on each row. Long steps keep the round-off small."""
-        at_centre, thin, parts = self.applied(self.centre[None]), sparse.issparse(directions), []
-        for rows in blocks(directions.shape[0], self.applied.source.full_size, BLOCK_VALUES) or [slice(0)]:
+        at_centre, thin = self.applied(self.centre[None]), sparse.issparse(directions)
+
+        def of_rows(rows: slice) -> Any:
             steps = dense(directions[rows])
             lengths = np.abs(steps / self.reach).max(axis=1, keepdims=True)
             steps = steps / np.where(lengths > 0, lengths, 1)
             part = lengths * (self.applied(self.centre + steps) - at_centre)
-            parts.append(sparse.csr_array(part) if thin else part.astype(directions.dtype))
+            return sparse.csr_array(part) if thin else part.astype(directions.dtype)
+
+        ranges = blocks(directions.shape[0], self.applied.source.full_size, BLOCK_VALUES) or [slice(0)]
+        parts = map_threads(of_rows, ranges, description="Deriving")
         return sparse.vstack(parts, format="csr") if thin else np.vstack(parts)
 
     def _matrix(self) -> Affine | None:
@@ -131,14 +140,6 @@ def typical_outputs(posterior: Posterior, x: Array) -> Array:
     """Runs to try a function on, free of gaps: the means at as many training inputs as fit in a block."""
     count = np.clip(BLOCK_VALUES // (4 * len(posterior.offset)), *TYPICAL_RUNS)
     return posterior.marginals(x[np.linspace(0, len(x) - 1, count).astype(int)]).mean
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Trial fields are absurd on purpose, and what a function says about them is no news to the user."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        yield
 
 
 def _is_linear(applied: Applied, centre: Array, near: Array, far: Array) -> bool:

@@ -1,6 +1,6 @@
 """From the user's runs to what a strategy is given, and the layouts that lead back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,13 @@ import pandas as pd
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.containers import is_default, is_lazy
+from emulate.labels.containers import is_lazy
 from emulate.labels.derived import Derivation
 from emulate.labels.forcing import Drivers
 from emulate.labels.inputs import InputLayout
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.pairing import Paired, group_numbers, match_runs, named_groups, per_run
+from emulate.labels.pairing import Paired
+from emulate.labels.roster import Roster
 from emulate.labels.screening import Census, Omissions, extremes, steadied, usable_outputs, usable_runs
 from emulate.labels.storage import selection, settle
 from emulate.state import storable
@@ -27,11 +28,8 @@ class Batch:
     x: pd.DataFrame
     y: Any  # (n, cells), with every cell of `layout`
     layout: OutputLayout
-    runs: pd.DataFrame  # the runs' labels and other coordinates
-    given: pd.Index  # their labels in the order of the user's x
-    rows: Array  # and where each stands in it
-    groups: pd.Series | None
-    context: dict[str, Array]
+    roster: Roster
+    context: dict[str, Array] = field(default_factory=dict)
     drivers: Drivers | None = None
 
     @classmethod
@@ -39,8 +37,8 @@ class Batch:
         """Paired runs, on their own grid or else on that of `layout`."""
         layout = layout or OutputLayout.from_dataset(paired.y, paired.container, paired.dim)
         y = layout.flatten_dataset(paired.y, paired.container, paired.dim)
-        x = paired.x.set_axis(paired.runs.index)
-        return cls(x, y, layout, paired.runs, paired.given, paired.rows, paired.groups(groups), {})
+        roster = paired.roster.grouped(groups, paired.x)
+        return cls(paired.x.set_axis(roster.runs.index), y, layout, roster)
 
 
 @storable("intake")
@@ -51,10 +49,7 @@ class Intake:
     inputs: InputLayout
     outputs: OutputLayout
     training: Training
-    runs: pd.DataFrame  # the runs' labels and other coordinates
-    given: pd.Index  # the labels in the order of the user's x, with those of failed runs
-    rows: Array  # and where each run stands among them
-    groups: pd.Series | None
+    roster: Roster
     omissions: Omissions
     drivers: Drivers | None = None  # of a dynamic emulator
 
@@ -62,14 +57,13 @@ class Intake:
     def of(cls, batch: Batch, strategy: Strategy, categorical: Any) -> "Intake":
         """Leave out the runs and cells that cannot be used, and say so."""
         y = settle(batch.y)
-        census = Census.of(y, batch.layout, batch.runs.index)
+        census = Census.of(y, batch.layout, batch.roster.runs.index)
         usable = usable_runs(census)
         keep, left_out, filled = usable_outputs(census, batch.layout, fills=not strategy.accepts_missing)
-        single = np.array([field.single for field in batch.layout.fields])[batch.layout.variables]
+        single = np.array([each.single for each in batch.layout.fields])[batch.layout.variables]
         y = selection(steadied(y, census.extremes, single), usable, keep)
-        x = batch.x[usable]
+        x, roster = batch.x[usable], batch.roster.subset(usable)
         inputs, outputs = InputLayout.learn(x, categorical), batch.layout.select(keep)
-        groups = None if batch.groups is None else batch.groups[usable]
         points = inputs.encode(x)
         training = Training(
             x=steadied(points, extremes(points), (x.dtypes == np.float32).to_numpy()),
@@ -78,45 +72,27 @@ class Intake:
             variables=outputs.variables,
             grids=outputs.grids,
             weights=_weights(getattr(strategy, "weights", None), outputs),
-            groups=None if groups is None else group_numbers(groups),
+            groups=roster.group_numbers,
             context={name: values[usable] for name, values in batch.context.items()},
         )
-        failed = batch.given.delete(batch.rows[usable])
-        omissions = Omissions(tuple(failed.tolist()), left_out, filled)
+        omissions = Omissions(roster.left_out, left_out, filled)
         omissions.report()
-        return cls(
-            inputs,
-            outputs,
-            training,
-            batch.runs[usable],
-            batch.given,
-            batch.rows[usable],
-            groups,
-            omissions,
-            batch.drivers,
-        )
+        return cls(inputs, outputs, training, roster, omissions, batch.drivers)
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """The runs' labels as the index, and their other coordinates as columns."""
+        return self.roster.runs
 
     def followed_by(self, batch: Batch) -> Batch:
         """These runs and then those of `batch`, which lies on this grid."""
-        if batch.groups is not None and self.groups is None:
-            raise InputError(
-                "The earlier runs have no groups. Leave out groups=, or fit all the runs afresh."
-            )
-        if batch.groups is None and self.groups is not None:
-            raise InputError("The earlier runs have groups, so the new ones need them too. Pass groups=.")
-        added = batch.runs
-        if is_default(added.index):
-            added = added.set_axis(added.index + len(self.given))
-        runs = pd.concat([self.runs, added], join="inner")
-        x = pd.concat([self.inputs.decode(self.training.x), self.inputs.table(batch.x)]).set_axis(runs.index)
+        roster = self.roster.followed_by(batch.roster)
+        x = pd.concat([self.inputs.decode(self.training.x), self.inputs.table(batch.x)])
         y = np.concatenate([self.outputs.spread(self.simulated), batch.y])
-        groups = None if self.groups is None else pd.concat([self.groups, batch.groups])
         context = {
             name: np.concatenate([old, batch.context[name]]) for name, old in self.training.context.items()
         }
-        given = self.given.append(added.index[np.argsort(batch.rows)])
-        rows = np.concatenate([self.rows, batch.rows + len(self.given)])
-        return Batch(x, y, batch.layout, runs, given, rows, groups, context, self.drivers)
+        return Batch(x.set_axis(roster.runs.index), y, batch.layout, roster, context, self.drivers)
 
     def through(self, derivation: Derivation) -> "Intake":
         """The same runs, with derived outputs."""
@@ -127,15 +103,8 @@ class Intake:
 
     def grouped(self, groups: Any) -> Training:
         """The runs for cross-validation, in these groups or else in those of the fit."""
-        training = replace(self.training, y=self.simulated)
-        if groups is None:
-            return training
-        if isinstance(groups, str):
-            values = named_groups(groups, self.runs, self.inputs.decode(training.x))
-        else:
-            values = per_run(groups, "groups")
-            values = values.iloc[match_runs(self.given, values.index, "groups")[self.rows]]
-        return replace(training, groups=group_numbers(values))
+        roster = self.roster.grouped(groups, self.inputs.decode(self.training.x))
+        return replace(self.training, y=self.simulated, groups=roster.group_numbers)
 
     def is_shaped_like(self, other: "Intake") -> bool:
         """Whether the two have the same categories and cells, so that a fit to one can start the other's."""

@@ -13,7 +13,7 @@ from emulate.errors import InputError
 from emulate.labels.containers import RUN, RUN_NAMES, Container, as_dataset, indexed_by_id, is_default
 from emulate.labels.dimensions import find_run_dimension, run_labels
 from emulate.labels.inputs import as_table
-from emulate.labels.wording import listing
+from emulate.labels.roster import Roster, match_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +24,11 @@ class Paired:
     y: xr.Dataset
     container: Container
     dim: str
-    runs: pd.DataFrame  # the runs' labels as the index, and their other coordinates as columns
-    rows: Array  # where each run stood in the user's x
-    given: pd.Index  # the labels of all the user's runs, in x's order
+    roster: Roster
 
     def positions(self, labels: pd.Index, what: str) -> Array:
-        """Where these runs stand in further per-run data: by label, or else in the order of x's rows."""
-        return match_runs(self.given, labels, what)[self.rows]
-
-    def groups(self, groups: Any) -> pd.Series | None:
-        """Each run's group, from a value for each run or the name of a coordinate or input."""
-        if groups is None:
-            return None
-        if isinstance(groups, str):
-            return named_groups(groups, self.runs, self.x).set_axis(self.runs.index)
-        values = per_run(groups, "groups")
-        return values.iloc[self.positions(values.index, "groups")].set_axis(self.runs.index)
+        """Where these runs stand in further per-run data, such as a forcing."""
+        return self.roster.positions(labels, what)
 
 
 def pair(
@@ -61,27 +50,24 @@ def pair(
     dim = find_run_dimension(dataset, container, table.index, {along, table.index.name} - {None}, dim)
     if container.kind == "array":
         dataset, dim = dataset.rename({dim: RUN}), RUN
-    runs = run_labels(dataset, dim)
-    by_coordinate = table.index.name in runs.columns
-    labels = pd.Index(runs[table.index.name]) if by_coordinate else runs.index
+    own, runs = point_labels(x, table), run_labels(dataset, dim)
     # An array has no labels, whereas the row numbers of a pandas object follow its rows when it is shuffled.
-    x_labelled = isinstance(x, pd.DataFrame | pd.Series) or not is_default(table.index)
-    y_labelled = container.tabular or not is_default(labels)
-    found = match_runs(table.index, labels, "y", numbered=x_labelled and y_labelled)
-    if (is_default(table.index) or is_default(labels)) and (np.diff(found) < 0).any():
+    numbered = (isinstance(x, pd.DataFrame | pd.Series) or not is_default(own.index)) and (
+        container.tabular or not is_default(runs.index)
+    )
+    keys = _keys(own, runs)
+    found = match_runs(*keys, "y", numbered)
+    shuffled, rows = (np.diff(found) < 0).any(), np.argsort(found)
+    if shuffled and any(map(is_default, keys)):
         _check_row_numbers(table, dataset, dim, found)
     if is_default(runs.index):
-        runs = runs.set_axis(table.index[np.argsort(found)])
+        runs = runs.set_axis(own.index[rows])
+    runs = runs.assign(**{name: own[name].to_numpy()[rows] for name in own if name not in runs})
     given = runs.index[found]
-    others = point_labels(x, table).iloc[np.argsort(found)]
-    runs = runs.assign(**{name: others[name].to_numpy() for name in others if name not in runs})
     # Whichever of the two was shuffled, the runs end up in the same order, and so give the same fit.
-    if table.index.is_monotonic_increasing and (np.diff(found) < 0).any():
-        return Paired(
-            table, dataset.isel({dim: found}), container, dim, runs.iloc[found], np.sort(found), given
-        )
-    rows = np.argsort(found)
-    return Paired(table.iloc[rows], dataset, container, dim, runs, rows, given)
+    if shuffled and keys[0].is_monotonic_increasing:
+        dataset, runs, rows = dataset.isel({dim: found}), runs.iloc[found], np.arange(len(found))
+    return Paired(table.iloc[rows], dataset, container, dim, Roster(runs, given, rows))
 
 
 def point_labels(x: Any, table: pd.DataFrame) -> pd.DataFrame:
@@ -92,78 +78,15 @@ def point_labels(x: Any, table: pd.DataFrame) -> pd.DataFrame:
     return run_labels(x, along).set_axis(table.index)
 
 
-def match_runs(runs: pd.Index, labels: pd.Index, what: str, numbered: bool = False) -> Array:
-    """The position in `labels` of each of x's `runs`. Both must hold the same runs.
-
-    A default index labels nothing, unless it is `numbered` and the other holds the very same numbers.
-    """
-    if runs.equals(labels):
-        return np.arange(len(runs))
-    unique = runs.is_unique and labels.is_unique
-    found = _find(runs, labels) if unique else np.full(len(runs), -1)
-    same = len(runs) == len(labels) and (found >= 0).all()
-    if is_default(runs) or is_default(labels):
-        if len(runs) != len(labels):
-            raise InputError(
-                f"x has {len(runs)} runs but {what} has {len(labels)}. Give the same runs in both."
-            )
-        return found if same and numbered else np.arange(len(runs))
-    if not unique:
-        repeated = runs[runs.duplicated()].append(labels[labels.duplicated()]).unique()
-        raise InputError(
-            f"x and {what} cannot be joined by label, because {listing(repeated)} label several runs. "
-            "Give each run its own label."
-        )
-    if not same:
-        raise InputError(
-            f"x ({len(runs)} runs) and {what} ({len(labels)} runs) are joined by label, but the labels "
-            f"differ. Only in x: {listing(runs[found < 0])}. "
-            f"Only in {what}: {listing(labels[_find(labels, runs) < 0])}. "
-            "Select the same runs in both, or remove the labels of one to pair them by position."
-        )
-    return found
-
-
-def per_run(values: Any, what: str) -> pd.Series:
-    """One value for each run, as a Series whose index is the default one unless the runs had labels."""
-    if np.ndim(values) != 1:
-        raise InputError(f"{what} must hold one value for each run, or be the name of a coordinate.")
-    if isinstance(values, xr.DataArray):
-        return pd.Series(values.values, index=run_labels(values, values.dims[0]).index)
-    return pd.Series(values)
-
-
-def named_groups(name: str, runs: pd.DataFrame, x: pd.DataFrame) -> pd.Series:
-    """The per-run coordinate or input called `name`."""
-    if name in runs.index.names:
-        return runs.index.get_level_values(name).to_series()
-    for table in (runs, x):
-        if name in table.columns:
-            return table[name]
-    raise InputError(
-        f"groups={name!r} is neither a coordinate of the runs ({listing(runs.columns)}) nor an input. "
-        "Name one of those, or give a value for each run."
-    )
-
-
-def group_numbers(values: pd.Series) -> Array:
-    """Number the distinct values."""
-    if values.isna().any():
-        raise InputError("groups has missing values. Give every run a group, if only one of its own.")
-    return pd.factorize(values)[0]
-
-
-def _find(wanted: pd.Index, labels: pd.Index) -> Array:
-    """Positions in `labels`, or -1. A table read as text may spell the same labels as a file's numbers."""
-    found = labels.to_flat_index().get_indexer(wanted.to_flat_index())
-    if (found >= 0).any():
-        return found
-    position = {_spelled(label): at for at, label in enumerate(labels)}
-    return np.array([position.get(_spelled(label), -1) for label in wanted], dtype=int)
-
-
-def _spelled(label: Any) -> str:
-    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+def _keys(x: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
+    """What to join by: the two indexes, unless another coordinate is what labels the runs of both."""
+    if x.index.name in y.columns:
+        return x.index, pd.Index(y[x.index.name])
+    if is_default(x.index) or is_default(y.index):
+        for name in x.columns.intersection(y.columns):
+            if x[name].is_unique and y[name].is_unique:
+                return pd.Index(x[name]), pd.Index(y[name])
+    return x.index, y.index
 
 
 def _dimension_of(x: Any, table: pd.DataFrame) -> Any:
@@ -177,9 +100,15 @@ def _dimension_of(x: Any, table: pd.DataFrame) -> Any:
 
 
 def _id_names(table: pd.DataFrame, y: xr.Dataset) -> list[Any]:
-    """The columns of x that hold the very labels of y's dimension of the same name."""
-    shared = [(name, column, y.indexes[name]) for name, column in table.items() if name in y.indexes]
-    return [name for name, column, own in shared if len(own) == len(column) and column.isin(own).all()]
+    """The columns of x that hold the names or numbers of y's dimension of the same name."""
+    return [
+        name
+        for name, column in table.items()
+        if name in y.indexes
+        and set(column) == set(y.indexes[name])
+        # Any other numbers are the values of a parameter that y is laid out along.
+        and (column.dtype.kind not in "iuf" or column.max() - column.min() == len(column) - 1)
+    ]
 
 
 def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -> None:
@@ -198,10 +127,8 @@ def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -
     )
     as_they_stand, by_number = (_unexplained(inputs, values) for values in (outputs, outputs[found]))
     terms = max(inputs.shape[1], 1)
-    if (
-        special.betainc((len(x) - terms - 1) / 2, terms / 2, as_they_stand) < 1e-3
-        and as_they_stand < by_number / 2
-    ):
+    by_chance = special.betainc((len(x) - terms - 1) / 2, terms / 2, as_they_stand)
+    if by_chance < 1e-3 and as_they_stand < by_number / 2:
         raise InputError(
             "x and y number their runs in different orders, yet the outputs follow the inputs only as they "
             "stand. To pair them by position, give both the same labels, or remove those that are out of "

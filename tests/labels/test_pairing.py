@@ -10,6 +10,7 @@ ORDER = np.random.default_rng(0).permutation(30)
 X = pd.DataFrame({"a": np.arange(30.0), "b": np.cos(np.arange(30.0))})
 Y = xr.DataArray(np.outer(X.a, [1, 2]), {"case": range(30)}, ("case", "time"), name="y")
 NAMES = [f"id_{run}" for run in range(30)]
+UNNUMBERED = Y.drop_vars("case").assign_coords(tag=("case", NAMES))
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ NAMES = [f"id_{run}" for run in range(30)]
         (X.set_axis(pd.Index(NAMES, name="tag")), Y.assign_coords(tag=("case", NAMES))[ORDER]),
         (X.rename_axis("case").to_xarray().isel(case=ORDER), Y),
         (X.set_axis(pd.MultiIndex.from_product([range(5), list("uvwxyz")])).iloc[ORDER], Y.values[ORDER]),
+        (xr.Dataset({name: ("n", X[name]) for name in X}, {"tag": ("n", NAMES)}), UNNUMBERED[ORDER]),
         # Where either has no labels, position is all there is.
         (X.iloc[ORDER], Y.values[ORDER]),
         (X.iloc[ORDER], Y[ORDER].drop_vars("case")),
@@ -60,6 +62,11 @@ def test_runs_that_cannot_be_paired_are_refused(x, y, message):
         pair(x, y)
 
 
+def test_a_parameter_that_labels_the_runs_stays_an_input():
+    x = X.assign(case=280 + 10 * np.arange(30))
+    assert list(pair(x, Y.assign_coords(case=x["case"].to_numpy())).x) == ["a", "b", "case"]
+
+
 def test_dim_settles_a_square_array():
     square = xr.DataArray(np.eye(2), dims=("u", "v"))
     assert pair(X[:2], square, "v").dim == "v"
@@ -72,6 +79,6 @@ def test_groups_follow_their_runs():
     x, y = X.iloc[ORDER], Y.assign_coords(block=("case", X.a // 3))[::-1]
     paired = pair(x, y)
     for groups in ("block", y.block, (x.a // 3).to_numpy(), (x.a // 3).sort_index().rename_axis("case")):
-        np.testing.assert_array_equal(paired.groups(groups), paired.x.a // 3)
+        np.testing.assert_array_equal(paired.roster.grouped(groups, x).groups, paired.x.a // 3)
     with pytest.raises(em.InputError, match="neither a coordinate"):
-        paired.groups("family")
+        paired.roster.grouped("family", x)
