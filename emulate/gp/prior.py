@@ -12,6 +12,8 @@ ROBUST_POWER = 0.2
 SPREADS = {"log_rates": np.inf, "bends": 1.5, "ripples": 0.2, "directions": 1.5, "curves": 0.7, "growth": 0.7}
 # Beyond this many inputs, the prior variance of directions and curves is shared out among them.
 FEW_INPUTS = 10
+# With fewer runs than this for each input, fits are held ever closer to equal lengths and a plain geometry.
+ENOUGH_RUNS = 6
 # How far a tethered fit may stray: its log rates by this much, the rest by this share of its prior spread.
 TETHER_RATES = 0.5
 TETHER_SHARE = 0.25
@@ -34,6 +36,9 @@ class Prior:
         spreads = geometry.filled(
             SPREADS | {part: SPREADS[part] * crowding for part in ("directions", "curves")}
         )
+        evidence = runs / min(max(width, 1), FEW_INPUTS)
+        spreads *= min(1, evidence / ENOUGH_RUNS)
+        spreads[:width] = evidence**2 / ENOUGH_RUNS
         if tethered:
             spreads *= TETHER_SHARE
             spreads[:width] = TETHER_RATES
