@@ -99,3 +99,16 @@ def test_outputs_larger_than_memory_stay_on_disk_and_give_the_same_fit(toy, poin
     np.testing.assert_allclose(loaded.validate(*toy(6, 3)).trial.std, eager.validate(*toy(6, 3)).trial.std)
     with pytest.raises(em.InputError, match="cannot be refitted"):
         loaded.validate()
+
+
+def test_a_client_holds_large_outputs_and_computes_lazy_predictions(toy, points, monkeypatch):
+    from distributed import Client
+
+    x, y = toy(12)
+    expected = em.Emulator("separable").fit(x, y).predict(points).std
+    monkeypatch.setattr(storage, "MOST_LOADED", 100)
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **loopback) as client:
+        emulator = em.Emulator("separable").fit(x, y.chunk(member=1))
+        assert client.futures_of(emulator.training_.y)
+        xr.testing.assert_allclose(emulator.predict(points, chunks=3).std.compute(), expected, atol=0)
