@@ -132,12 +132,15 @@ def main():
     parser.add_argument("--botorch", type=int, default=0, metavar="REPEATS")
     parser.add_argument("--plot", metavar="FILE", help="Save mean regret with standard errors.")
     options = parser.parse_args()
+    # Imports are not to be timed.
+    import_module("emulate.studies.optimization")
+    if options.botorch:
+        import_module("botorch")
     figure, panels = plt.subplots(1, len(options.only), figsize=(5 * len(options.only), 4), squeeze=False)
     for name, axes in zip(options.only, panels[0], strict=True):
         seconds = report(name, "constrained", partial(ours, acquisition="constrained"), options.repeats, axes)
         report(name, "plain", partial(ours, acquisition="plain"), options.repeats, axes)
         if options.botorch:
-            import_module("botorch")  # Its import is not to be timed.
             peer = report(name, "BoTorch", botorch, options.botorch, axes)
             print(f"{name:<11} BoTorch takes {peer / seconds:.1f} times as long")
         axes.set(title=name, xlabel="Runs made", ylabel="Regret", yscale="log")
