@@ -11,6 +11,9 @@ from emulate.arrays import Array
 from emulate.state import storable
 
 RIPPLES = 3
+# Exponents level off here. Where many runs have exactly the same output, as dead vegetation does, the
+# likelihood would otherwise grow without limit as the amplitude there goes to zero.
+EXPONENT_CAP = 3.0
 
 
 class Coordinates:
@@ -83,9 +86,9 @@ class Geometry:
         shares = rates / np.sqrt(rates @ rates)
         relevance = shares + 1 / max(width, 1)
         within = within * relevance
-        curving = np.exp(within @ self.curves) if self.curves.size else 1.0
+        curving = _capped_exp(within @ self.curves) if self.curves.size else 1.0
         oblique = axial @ self.directions * curving
-        amplitude = np.exp(within @ self.growth) if self.growth.size else np.ones(len(axial))
+        amplitude = _capped_exp(within @ self.growth) if self.growth.size else np.ones(len(axial))
 
         def pullback(by_features: Array, by_log_amplitude: Array | None = None) -> Geometry:
             by_oblique = by_features[:, width:] * curving
@@ -98,11 +101,11 @@ class Geometry:
                 0 * self.growth,
             )
             if self.curves.size:
-                by_exponent = by_features[:, width:] * oblique
+                by_exponent = by_features[:, width:] * oblique * _cap_slope(curving)
                 by_curves, by_within = within.T @ by_exponent, by_within + by_exponent @ self.curves.T
             if self.growth.size and by_log_amplitude is not None:
-                by_growth = by_log_amplitude @ within
-                by_within = by_within + by_log_amplitude[:, None] * self.growth
+                by_exponent = by_log_amplitude * _cap_slope(amplitude)
+                by_growth, by_within = by_exponent @ within, by_within + by_exponent[:, None] * self.growth
             if numbers:
                 by_bent, by_exponent = (
                     (by_warped + by_within * relevance)[:, :numbers],
@@ -132,3 +135,13 @@ class Geometry:
     def filled(self, values: dict[str, float]) -> Array:
         """A vector that holds, for each parameter, the value named after its part."""
         return np.concatenate([np.full(part.size, values[name]) for name, part in vars(self).items()])
+
+
+def _capped_exp(exponent: Array) -> Array:
+    """Unlike tanh, this cap leaves moderate exponents all but untouched."""
+    return np.exp(exponent / (1 + np.square((exponent / EXPONENT_CAP) ** 2)) ** 0.25)
+
+
+def _cap_slope(value: Array | float) -> Array:
+    """The derivative of log `_capped_exp` where that function has this value."""
+    return np.abs(1 - np.square((np.log(value) / EXPONENT_CAP) ** 2)) ** 1.25

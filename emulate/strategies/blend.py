@@ -19,6 +19,9 @@ LEAST_WEIGHT = 0.04
 DISAGREEMENT = 2.0
 # Real errors vary less from point to point than a Gaussian process expects.
 SPREAD_POWER = 0.8
+# One surprise at a run with next to no spread must not set every error bar: on average, the predicted
+# variance is at most this many times the squared errors seen.
+MOST_MISFIT = 4.0
 
 
 def blend(weights: Array, members: Sequence[Moments]) -> tuple[Array, Array]:
@@ -43,6 +46,7 @@ def best_weights(errors: Array) -> Array:
 def error_factor(weights: Array, members: Sequence[Moments], truth: Array) -> Array:
     """F (m, r) such that Fᵀ F is the covariance of the blend's errors, per unit of spread."""
     mean, spread = blend(weights, members)
-    # A run that all but repeats another has no spread, and must not be divided by.
-    spread = np.maximum(spread, 1e-6 * spread.mean() + 1e-300)
-    return (truth - mean) / np.sqrt(len(truth) * spread)[:, None]
+    errors = truth - mean
+    factor = errors / np.sqrt(len(truth) * np.maximum(spread, 1e-9 * spread.mean() + 1e-100))[:, None]
+    predicted, seen = np.sum(factor**2) * spread.mean(), np.sum(errors**2) / len(truth)
+    return factor * np.sqrt(min(1, MOST_MISFIT * seen / (predicted or 1)))

@@ -138,3 +138,11 @@ def test_variations_on_one_run_share_a_fold_but_a_grid_is_split():
 def test_bad_members_are_named(members):
     with pytest.raises(em.InputError, match="must be"):
         em.Stack(members).fit(em.Training(X, Y))
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_an_output_that_is_the_same_in_all_runs_but_one_stays_in_range(seed):
+    x, y = np.random.default_rng(seed).random((220, 2)), (np.arange(20) == 3)[:, None] * 1.0
+    mean, variance = em.Stack().fit(em.Training(x[:20], y)).marginals(x[20:])
+    assert np.abs(mean).max() < 3
+    assert 0.02 < np.sqrt(variance.mean()) < 2
