@@ -20,7 +20,7 @@ from emulate.gp.settings import GP
 WAVES = 256
 EXACT_ROWS = 1500
 # A block of kernel values and its temporaries stay in the processor's own cache.
-BLOCK_VALUES = 2**15
+BLOCK_VALUES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,10 @@ class Surfaces:
     def _waves(self, features: Array) -> Array:
         """In single precision: that is ten times as fast, and errs by less than the jitter does."""
         phases = (features @ self.spectrum.frequencies).astype(np.float32)  # type: ignore[union-attr]
-        return np.hstack([np.cos(phases), np.sin(phases)])
+        waves = np.empty((len(phases), 2, phases.shape[1]), dtype=np.float32)
+        np.cos(phases, out=waves[:, 0])
+        np.sin(phases, out=waves[:, 1])
+        return waves.reshape(len(phases), -1)
 
 
 def require_surfaces(gp: GP, user: str, amplitude: bool = False) -> None:

@@ -17,7 +17,7 @@ from emulate.labels.wording import warn
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable
-from emulate.systems.lags import LaggedModel, Lags, complete, require_rows, lag_gp, windows
+from emulate.systems.lags import LaggedModel, Lags, complete, lag_gp, require_rows, windows
 from emulate.systems.model import PATHS, System
 from emulate.systems.records import Record
 
@@ -100,7 +100,8 @@ class Autoregression(System):
         )
         low, high = self._limits(self.lags.drive(u))
         held = ((run.values == low) | (run.values == high)).any(axis=(1, 2, 3), where=low < high)
-        if held.mean() > HELD_SHARE and self.lags.outputs:
+        # Without outputs fed back nothing runs away, and without inputs this is a model of bounded noise.
+        if held.mean() > HELD_SHARE and self.lags.outputs and u.shape[1]:
             warn(
                 f"{held.sum()} of {len(held)} paths ran far outside the measured outputs, and were held back. "
                 "The model is unsure under these inputs: try NOE, or fewer lags."

@@ -85,9 +85,16 @@ class Committee:
     def __len__(self) -> int:
         return len(self.rates)
 
-    def __getitem__(self, members: Array) -> "Committee":
-        arrays = [field.name for field in fields(self) if field.name != "kernel"]
-        return replace(self, **{name: getattr(self, name)[members] for name in arrays})
+    def __getitem__(self, members: Array | slice) -> "Committee":
+        return Committee(self.kernel, *(values[members] for values in self._arrays))
+
+    def joined(self, other: "Committee") -> "Committee":
+        """These members, then the other's."""
+        return Committee(self.kernel, *map(np.concatenate, zip(self._arrays, other._arrays, strict=True)))
+
+    @property
+    def _arrays(self) -> list[Array]:
+        return [getattr(self, field.name) for field in fields(self)[1:]]
 
     @property
     def nonlinear(self) -> slice:

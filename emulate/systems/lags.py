@@ -49,6 +49,14 @@ class Lags:
         """The number of regressors."""
         return (self.outputs + self.errors) * record.y.shape[1] + (self.inputs + 1) * record.u.shape[1]
 
+    def ages(self, record: Record) -> Array:
+        """For each regressor, by how many steps it is older than the latest output."""
+        outputs, errors, inputs = (
+            np.arange(count)[::-1] for count in (self.outputs, self.errors, self.inputs + 1)
+        )
+        own = np.repeat(np.concatenate([outputs, errors]), record.y.shape[1])
+        return np.concatenate([own, np.repeat(np.maximum(inputs - 1, 0), record.u.shape[1])])
+
     def drive(self, u: Array) -> Array:
         """The inputs that each step depends on. Before a record starts, they are taken to be steady."""
         padded = np.pad(u, ((self.inputs + self.delay, 0), (0, 0)), mode="edge")

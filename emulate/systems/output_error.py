@@ -1,6 +1,6 @@
 """Models that feed back their own simulated outputs, with the noise added afterwards: NOE and BoxJenkins."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -9,20 +9,29 @@ from emulate.errors import InputError
 from emulate.gp.kernels import KERNELS
 from emulate.gp.moments import linear_response
 from emulate.gp.surfaces import mirror
-from emulate.progress import progress
 from emulate.settings import check_choice, check_count
 from emulate.state import storable
 from emulate.systems.autoregressive import Autoregression
 from emulate.systems.committee import Committee
-from emulate.systems.lags import LaggedModel, Lags, require_rows, lag_gp
+from emulate.systems.lags import LaggedModel, Lags, lag_gp, require_rows
 from emulate.systems.model import PATHS, System
 from emulate.systems.records import Record
-from emulate.systems.shooting import BLOCK_VALUES, LIMIT, Segments, correlation_time, train
+from emulate.systems.shooting import (
+    BLOCK_VALUES,
+    GROWTH,
+    LAST_ITERATIONS,
+    LIMIT,
+    Segments,
+    Trained,
+    lengthen,
+    starts,
+    train,
+)
 
-# Horizons grow by this factor from one step, so that each fit starts near its optimum.
-GROWTH = 4
-EARLY_ITERATIONS, LAST_ITERATIONS = 3, 12
 HORIZONS = (100, 1000)
+# Short dead times are common, and inputs, unlike outputs, cannot make a simulation unstable.
+LEAST_INPUT_LAGS = 5
+MOST_OPTIMISM = 0.7
 # A long record pins the model down, and needs fewer members but more inducing points.
 MOST_MEMBERS, MEMBER_VALUES = 24, 24_000
 MOST_POINTS = 400
@@ -153,9 +162,9 @@ class NOE(LaggedModel):
     Parameters
     ----------
     lags, input_lags, delay
-        As for `NARX`.
+        As for `NARX`, except that `lags` alone gives at least five past inputs.
     horizon
-        Steps simulated from each measured start in training. None suits it to the outputs' memory.
+        Steps simulated from each measured start in training. None: 100, and 1,000 for half the members.
     members
         How many processes, with different hyperparameters, to take the median of. None: fewer for long records.
     kernel
@@ -170,6 +179,9 @@ class NOE(LaggedModel):
     def _learn(self, records: list[Record]) -> System:
         return OutputError(self._learn_plant(records))
 
+    def _given(self, lags: int) -> tuple[int, int]:
+        return lags, max(lags, LEAST_INPUT_LAGS)
+
     def _learn_plant(self, records: list[Record]) -> Plant:
         check_choice("kernel", self.kernel, KERNELS)
         for name in ("horizon", "members"):
@@ -181,52 +193,41 @@ class NOE(LaggedModel):
         scale = Record(_spread(u), _spread(y))
         records = [Record((each.u - centre.u) / scale.u, (each.y - centre.y) / scale.y) for each in records]
 
-        require_rows(
-            sum(
-                max(0, np.count_nonzero(~np.isnan(each.y[lags.span - 1 :]).all(axis=1)) - 1)
-                for each in records
-            ),
-            lags,
-        )
-        committee = self._untrained(records, lags)
-        memory = correlation_time(np.nan_to_num((y - centre.y) / scale.y)[None, None]).max()
-        last = min(self.horizon or int(np.clip(2 * memory, *HORIZONS)), max(map(len, records)) - lags.span)
-        horizons = [GROWTH**stage for stage in range(last.bit_length()) if GROWTH ** (stage + 0.5) < last]
-        with progress("Training", len(horizons) + 1) as advance:
-            for horizon in [*horizons, last]:
-                segments = Segments.cut(records, lags, horizon)
-                trained = train(committee, segments, LAST_ITERATIONS if horizon == last else EARLY_ITERATIONS)
-                committee = trained.committee
-                advance()
+        longest = max(map(len, records)) - lags.span
+        short, long = (min(self.horizon or steps, longest) for steps in HORIZONS)
+        trained = lengthen(self._untrained(records, lags), records, lags, 1, short)
+        # A slow drift shows only in long simulations, which are also easier to overfit. Half train on those.
+        if long > short and len(trained.committee) > 1:
+            further = lengthen(trained.committee[1::2], records, lags, min(GROWTH * short, long), long)
+            trained = trained.chosen(slice(0, None, 2)).joined(further)
 
-        errors, measured = segments.errors(segments.simulate(committee)), ~np.isnan(segments.targets)
+        segments = Segments.cut(records, lags, long)
+        trained = self._refined(trained, segments)
+        errors = segments.errors(segments.simulate(trained.committee))
         squares = (errors**2).sum(axis=(1, 2, 3))
         kept = np.flatnonzero(squares <= FAILED * np.quantile(squares, 0.25))
-        noise = (np.median(errors[kept], axis=0) ** 2).sum(axis=(0, 1)) / np.maximum(
-            measured.sum(axis=(0, 1)), 1
-        )
-        noise /= 1 - np.minimum(np.median(trained.optimism[kept], axis=0), 0.7)
-        return Plant(lags, centre, scale, committee[kept], trained.roots[kept], noise + 1e-30)
+        committee, roots, optimism = trained.chosen(kept)
+        noise = (np.median(errors[kept], axis=0) ** 2).sum(axis=(0, 1)) / segments.counts
+        noise /= 1 - np.minimum(np.median(optimism, axis=0), MOST_OPTIMISM)
+        return Plant(lags, centre, scale, committee, roots, noise + 1e-30)
+
+    def _refined(self, trained: Trained, segments: Segments) -> Trained:
+        return trained
 
     def _untrained(self, records: list[Record], lags: Lags) -> Committee:
+        require_rows(sum(len(starts(each, lags, 1)) for each in records), lags)
         steps = Segments.cut(records, lags, 1)
         x = np.hstack([steps.past.reshape(len(steps.past), -1), steps.drive[:, 0]])
         y = np.where(np.isnan(steps.targets[:, 0]), steps.past[:, -1], steps.targets[:, 0])
-        inputs, outputs = records[0].u.shape[1], y.shape[1]
-        ages = np.concatenate(
-            [
-                np.repeat(np.arange(lags.outputs)[::-1], outputs),
-                np.repeat(np.maximum(np.arange(lags.inputs + 1)[::-1] - 1, 0), inputs),
-            ]
-        )
-        points = min(int(12 * len(x) ** 0.3), MOST_POINTS)
+        outputs, points = y.shape[1], min(int(12 * len(x) ** 0.3), MOST_POINTS)
         if (weights := outputs * (x.shape[1] + 1 + points)) > MOST_WEIGHTS:
             raise InputError(
-                f"{type(self).__name__} would need {weights:,} weights for these {outputs} outputs, past its limit "
-                f"of {MOST_WEIGHTS:,}. Model the outputs in smaller groups, or use NARX."
+                f"{type(self).__name__} would need {weights:,} weights for these {outputs} outputs, past "
+                f"its limit of {MOST_WEIGHTS:,}. Model the outputs in smaller groups, or use NARX."
             )
         size = self.members or int(np.clip(round(MEMBER_VALUES / (y.size * outputs)), 1, MOST_MEMBERS))
-        return Committee.draw(self.kernel, x, y, ages, size, points, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        return Committee.draw(self.kernel, x, y, lags.ages(records[0]), size, points, rng)
 
 
 @storable("box_jenkins")
@@ -248,6 +249,12 @@ class BoxJenkins(NOE):
         ]
         lags = Lags(self.noise_lags, 0, errors=self.noise_lags)
         return OutputError(plant, Autoregression.learn(residuals, lags, lag_gp(), self.seed))
+
+    def _refined(self, trained: Trained, segments: Segments) -> Trained:
+        """Train on prediction errors, so that slow noise is not taken for the plant's response."""
+        errors = np.median(segments.errors(segments.simulate(trained.committee)), axis=0)
+        colour = (errors[:, 1:] * errors[:, :-1]).sum(axis=(0, 1)) / ((errors**2).sum(axis=(0, 1)) + 1e-300)
+        return train(trained.committee, replace(segments, colour=colour), LAST_ITERATIONS)
 
 
 def _spread(values: Array) -> Array:

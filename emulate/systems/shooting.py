@@ -12,6 +12,7 @@ from scipy import signal
 from emulate.arrays import Array, blocks
 from emulate.gp.moments import linear_response
 from emulate.gp.rollout import rollout, starting_at
+from emulate.progress import progress
 from emulate.systems.committee import Committee
 from emulate.systems.lags import Lags, windows
 from emulate.systems.records import Record
@@ -20,7 +21,9 @@ from emulate.systems.records import Record
 LIMIT, RESPONSE_LIMIT = 100.0, 1e6
 MOST_AMPLITUDE = 100.0
 LEAST_NOISE = 1e-10
-TRIALS = 6
+GROWTH = 4
+EARLY_ITERATIONS, LAST_ITERATIONS = 3, 10
+TRIALS = 4
 TOLERANCE = 0.05
 BLOCK_VALUES = 2**21
 
@@ -32,27 +35,27 @@ class Segments:
     past: Array  # (m, lags, k), or (c, m, lags, k)
     drive: Array  # (m, T, a)
     targets: Array  # (m, T, k), NaN in gaps and past a record's end
+    colour: Array | float = 0.0  # (k,) how much of each error is expected to carry over to the next step
 
     @classmethod
     def cut(cls, records: list[Record], lags: Lags, horizon: int) -> "Segments":
-        """Each segment starts right after a measurement. Gaps earlier in its past are interpolated."""
-        parts = []
+        """Segments of `horizon` steps. Gaps in the past of one are interpolated."""
+        parts, beyond = [], ((0, horizon), (0, 0))
         for record in records:
-            possible = np.flatnonzero(~np.isnan(record.y[:-1]).all(axis=1)) + 1
-            starts, time = [], lags.span
-            while (at := np.searchsorted(possible, time)) < len(possible):
-                starts.append(possible[at])
-                time = possible[at] + horizon
-            if starts:
-                beyond = ((0, horizon), (0, 0))
-                past = windows(_interpolated(record.y), lags.outputs)[np.array(starts) - lags.outputs]
-                drive = windows(np.pad(lags.drive(record.u), beyond, mode="edge"), horizon)[starts]
-                targets = windows(np.pad(record.y, beyond, constant_values=np.nan), horizon)[starts]
+            if len(first := starts(record, lags, horizon)):
+                past = windows(_interpolated(record.y), lags.outputs)[first - lags.outputs]
+                drive = windows(np.pad(lags.drive(record.u), beyond, mode="edge"), horizon)[first]
+                targets = windows(np.pad(record.y, beyond, constant_values=np.nan), horizon)[first]
                 parts.append((past, drive, targets))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __getitem__(self, rows: slice) -> "Segments":
-        return Segments(self.past[rows], self.drive[rows], self.targets[rows])
+        return Segments(self.past[rows], self.drive[rows], self.targets[rows], self.colour)
+
+    @property
+    def counts(self) -> Array:
+        """How often each output is measured, and at least one."""
+        return np.maximum((~np.isnan(self.targets)).sum(axis=(0, 1)), 1)
 
     def simulate(self, committee: Committee, measured: Array | None = None) -> Array:
         """The (c, m, T, k) outputs of every member."""
@@ -71,8 +74,29 @@ class Segments:
         ]
 
     def errors(self, values: Array) -> Array:
-        """Measured less simulated, and zero in the gaps."""
-        return np.where(np.isnan(self.targets), 0, self.targets - values)
+        """Measured less simulated, less what carries over from the step before; zero in the gaps."""
+        return self.whitened((np.nan_to_num(self.targets) - values)[..., None])[..., 0]
+
+    def whitened(self, series: Array) -> Array:
+        """The new part of each measured step of (c, m, T, k, j) series, which are overwritten."""
+        measured = ~np.isnan(self.targets)[..., None]
+        series *= measured
+        if np.any(self.colour):
+            colour, follows = np.reshape(self.colour, (-1, 1)), np.roll(measured, 1, axis=1)
+            follows[:, 0] = False
+            series[:, :, 1:] -= colour * series[:, :, :-1]
+            series *= measured * np.where(follows, 1, np.sqrt(1 - colour**2))
+        return series
+
+
+def starts(record: Record, lags: Lags, horizon: int) -> Array:
+    """The steps at which segments start: as early as can be, but always right after a measurement."""
+    possible = np.flatnonzero(~np.isnan(record.y[:-1]).all(axis=1)) + 1
+    chosen, time = [], lags.span
+    while (at := np.searchsorted(possible, time)) < len(possible):
+        chosen.append(possible[at])
+        time = possible[at] + horizon
+    return np.array(chosen, dtype=int)
 
 
 class Trained(NamedTuple):
@@ -82,12 +106,29 @@ class Trained(NamedTuple):
     roots: Array  # (c, w, w) factors of the posterior covariance
     optimism: Array  # (c, k) the share of the noise variance that the fit absorbed
 
+    def chosen(self, members: Array | slice) -> "Trained":
+        return Trained(self.committee[members], self.roots[members], self.optimism[members])
+
+    def joined(self, other: "Trained") -> "Trained":
+        arrays = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
+        return Trained(self.committee.joined(other.committee), *arrays)
+
+
+def lengthen(committee: Committee, records: list[Record], lags: Lags, first: int, last: int) -> Trained:
+    """Train on ever longer horizons from `first` to `last`, so that each fit starts near its optimum."""
+    horizons = [first * GROWTH**stage for stage in range(last.bit_length())]
+    horizons = [horizon for horizon in horizons if 2 * horizon < last]
+    with progress("Training", len(horizons) + 1) as advance:
+        for horizon in horizons:
+            committee = train(committee, Segments.cut(records, lags, horizon), EARLY_ITERATIONS).committee
+            advance()
+        return train(committee, Segments.cut(records, lags, last), LAST_ITERATIONS)
+
 
 def train(committee: Committee, segments: Segments, iterations: int) -> Trained:
     """Lower the simulation error plus the prior's penalty, and set each amplitude by the evidence (MacKay)."""
     values = segments.simulate(committee)
-    counts = np.maximum((~np.isnan(segments.targets)).sum(axis=(0, 1)), 1)
-    damping = np.zeros(len(committee))
+    counts, damping = segments.counts, np.zeros(len(committee))
     for _ in range(iterations):
         errors = segments.errors(values)
         # Errors that persist say less than as many independent ones would.
@@ -143,8 +184,8 @@ def _normal_equations(
         basis, slopes = part.linearised(committee, own)
         pushes = (basis[:, :, :, None, None] * np.eye(outputs)[..., None]).reshape(*own.shape, width)
         response = linear_response(slopes, pushes, np.zeros((count, *part.past.shape, width)), RESPONSE_LIMIT)
-        scale = (~np.isnan(part.targets) & (np.abs(own) < LIMIT)) / np.sqrt(noise)[:, None, None]
-        response = (response * scale[..., None]).reshape(count, -1, width)
+        scale = (np.abs(own) < LIMIT) / np.sqrt(noise)[:, None, None]
+        response = (part.whitened(response) * scale[..., None]).reshape(count, -1, width)
         curvature += response.mT @ response
         pull += ((part.errors(own) * scale).reshape(count, 1, -1) @ response)[:, 0]
     return curvature, pull
