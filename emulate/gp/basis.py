@@ -50,24 +50,24 @@ class Basis(ABC):
 @storable("fourier_basis")
 @dataclass(frozen=True, eq=False)
 class FourierBasis(Basis):
-    """Cosines and sines at frequencies that divide the kernel's spectrum into equal shares."""
+    """Cosines and sines at frequencies that divide the kernel's spectrum, most finely in its tail."""
 
     frequencies: Array  # (c, i, m), each twice
+    heights: Array  # (c, 1, m) the root of the share of the spectrum that each stands for
 
     @classmethod
     def covering(cls, points: Array, size: int, kernel: str, length: float, rng: np.random.Generator) -> Self:
         (members, _, inputs), pairs = points.shape, (size + 1) // 2
         directions = rng.standard_normal((members, inputs, pairs))
-        radii = KERNELS[kernel].radii((np.arange(pairs) + 0.5) / pairs, inputs) / length
-        return cls(
-            np.repeat(directions * radii / np.linalg.norm(directions, axis=1, keepdims=True), 2, axis=2)
-        )
+        tails = (np.arange(pairs) + 0.5) / pairs
+        radii = KERNELS[kernel].radii(tails**3, inputs) / length
+        heights = np.tile(tails / np.linalg.norm(tails), (members, 1, 1))
+        frequencies = directions * radii / np.linalg.norm(directions, axis=1, keepdims=True)
+        return cls(np.repeat(frequencies, 2, axis=2), np.repeat(heights, 2, axis=2))
 
     def _curved(self, points: Array, shift: float = 0.0) -> Array:
-        size = self.frequencies.shape[2]
-        return np.sqrt(2 / size) * np.cos(
-            points @ self.frequencies + (shift + np.arange(size) % 2) * np.pi / 2
-        )
+        phases = (shift + np.arange(self.frequencies.shape[2]) % 2) * np.pi / 2
+        return self.heights * np.cos(points @ self.frequencies + phases)
 
     def _curved_slopes(self, points: Array, weights: Array) -> Array:
         return _weighted_sums(self._curved(points, shift=1.0), weights, self.frequencies.mT)

@@ -49,7 +49,7 @@ class Start(NamedTuple):
 
     models: Models
     paths: Array  # (c, T, r)
-    scores: Array  # (c,) squared errors on held-out stretches
+    scores: Array  # (c,) the lower, the better on held-out stretches
     free_errors: Array  # (c, p) mean squared errors of running freely through them
 
 
@@ -95,9 +95,9 @@ def _affordable_steps(series: Series) -> Array:
 
 
 def _scores(candidates: Predictor, series: Series, held: Array) -> tuple[Array, Array]:
-    """The (c,) squared errors on the held-out stretches, and those (c, p) of running freely alone.
+    """The (c,) scores on the held-out stretches, and the (c, p) squared errors of running freely there.
 
-    The first is that of running freely through them, as far as the inputs explain the outputs, and for the rest
+    A score is the error of running freely, as far as the inputs explain the outputs, and for the rest
     that of predicting one step: a system driven by shocks looks the same to every free simulation.
     """
     free, stepwise = (
@@ -106,7 +106,9 @@ def _scores(candidates: Predictor, series: Series, held: Array) -> tuple[Array, 
         for used in (series.measured & ~held, series.measured)
     )
     unexplained = min(free.mean(axis=1).min(), 1.0)
-    return free.mean(axis=1) ** (1 - unexplained) * stepwise.mean(axis=1) ** unexplained, free
+    blend = free.mean(axis=1) ** (1 - unexplained) * stepwise.mean(axis=1) ** unexplained
+    # One-step errors are nearly independent, so a difference in them is stronger evidence.
+    return blend ** (1 + 2 * unexplained), free
 
 
 def _candidates(series: Series, used: Array, shape: Shape, rng: np.random.Generator) -> Predictor:

@@ -6,7 +6,7 @@ Shapes: n times, s sites, m query times, q query places, k coordinates.
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -114,7 +114,7 @@ class Field:
 
     @cached_property
     def _modes(self) -> tuple[Array, Array]:
-        """The (s,) amplitudes and (s, s) patterns of the sites' correlation, and no amplitude for round-off."""
+        """The (s,) amplitudes and (s, s) patterns of the sites' correlation. Round-off counts as zero."""
         values, patterns = np.linalg.eigh(self._correlation(self.sites, self.sites))
         return np.sqrt(np.where(values > 1e-14 * values[-1], values, 0)), patterns
 
@@ -172,7 +172,7 @@ def fit_field(times: Array, sites: Array, y: Array, options: FieldOptions, seed:
         options.kernel, times[seen], np.nanmean(y[seen], axis=1), scales, options.calendar
     )
     extents = (
-        np.linalg.norm(np.ptp(sites, axis=0), keepdims=True) if options.isotropic else np.ptp(sites, axis=0)
+        np.hypot.reduce(np.ptp(sites, axis=0), keepdims=True) if options.isotropic else np.ptp(sites, axis=0)
     )
     extents = np.where(extents > 0, extents, extents.max() or 1.0)
     unknowns = scales.unknowns(kernel, period) | ({"noise": scales.noise()} if options.noise is None else {})
@@ -212,7 +212,7 @@ def site_levels(y: Array) -> Array:
     return levels
 
 
-def _pieces(times: Array, sites: Array, y: Array, share: float, seed: int) -> list[dict[str, Array]]:
+def _pieces(times: Array, sites: Array, y: Array, share: float, seed: int) -> list[dict[str, Any]]:
     """Groups of neighbouring sites, each over some of the times, that together are affordable."""
     rng = np.random.default_rng(seed)
     size, values = (ALIGNED_GROUP, ALIGNED_VALUES) if aligned(y) else (RAGGED_GROUP, RAGGED_VALUES)

@@ -10,7 +10,7 @@ Shapes: c members, T steps, r states, of which d are fed back, a drivers, p outp
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -69,5 +69,7 @@ class Models:
 
     def take(self, members: Array) -> Self:
         """Some of the members."""
-        arrays = {name: own[members] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: own[members] for name, own in vars(self).items() if isinstance(own, np.ndarray)
+        }
         return replace(self, basis=self.basis.take(members), **arrays)

@@ -38,7 +38,7 @@ class Dynamics(ABC):
 
     @abstractmethod
     def discretise(self, steps: Array) -> tuple[Array, Array]:
-        """For each time step, the (d, d) matrix that moves the state and the covariance of the shock added."""
+        """For each time step, the (d, d) matrix that moves the state and the shock's covariance."""
 
 
 @storable("linear_model")
@@ -157,7 +157,7 @@ class LinearModel:
     def _simulate(
         self, times: Array, slots: Array, report: Array, count: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Prior draws, less their mean, of the reports (slots, q, count) and of the measurements (n, p, count)."""
+        """Centred prior draws of the reports (slots, q, count) and the measurements (n, p, count)."""
         from emulate.gp import kalman_loops
 
         d = self.readout.shape[1]

@@ -4,13 +4,20 @@ Shapes: n steps, d states, p measurements a step, c columns that share their cov
 Step k takes in its measurements and then moves on by `moves[index[k]]`.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from emulate.arrays import Array
 
 # Not "nnan": NaN marks a missing measurement.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+}
 _compiled = njit(**_OPTIONS)
 _inlined = njit(forceinline=True, **_OPTIONS)
 BLAS_PRODUCTS = 2000

@@ -5,7 +5,7 @@ Shapes are those of `emulate.gp.hidden`.
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Learner(ABC):
                 advance()
         draws = self._draws(history[sweeps // 2 :])
         names = ("weights", "amplitudes", "shocks", "noise")
-        stacked = {
+        stacked: dict[str, Any] = {
             name: np.concatenate(np.stack([getattr(each, name) for each in draws], axis=1)) for name in names
         }
         return replace(self.models.take(np.repeat(np.arange(len(self.paths)), DRAWS)), **stacked)
@@ -127,7 +127,7 @@ class Learner(ABC):
 
 
 class Gibbs(Learner):
-    """Particle Gibbs: draw the paths given the weights, then the weights and the variances given the paths."""
+    """Particle Gibbs: draw the paths given the weights, then the parameters given the paths."""
 
     def _update(self, sums: Sums, settled: int) -> None:
         weights = self._weights(sums).draw(self.rng)
@@ -175,7 +175,7 @@ class StochasticEM(Learner):
 
 
 class Variational(StochasticEM):
-    """A Gaussian distribution over the inducing values, independent of the paths (Frigola, Chen and Rasmussen).
+    """A Gaussian over the inducing values, independent of the paths (Frigola, Chen and Rasmussen).
 
     The paths follow the mean function, and avoid places where the function is uncertain: through the
     inducing values, or through what those leave unexplained.

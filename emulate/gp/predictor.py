@@ -5,7 +5,7 @@ zero its errors are those of a free simulation. Shapes are those of `emulate.gp.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Predictor:
         """Levenberg-Marquardt steps, for all members at once, on the `used` errors and the priors."""
         best, run = self._vector(), self.run(series, used)
         members, size = best.shape
-        variances = [
+        variances: list[Any] = [
             self.models.prior(series.drive.shape[1]),
             self.gain_variance[:, None, None],
             FIRST_VARIANCE,

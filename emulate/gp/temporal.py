@@ -1,6 +1,6 @@
 """A GP over time, fitted and evaluated in linear time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from emulate.gp.unknowns import Search, Values
 from emulate.state import storable
 
 # The kernel is chosen, and its options roughly found, on this many measurements.
-SCREENING_POINTS = 3000
+SCREENING_POINTS, SCREENING_HARMONICS = 3000, 2
 # The options are then refined on this many, divided by the square of the number of states.
 REFINING_WORK = 8e6
 
@@ -77,16 +77,21 @@ def fit_temporal(
             )
 
         unknowns = scales.unknowns(*candidate) | ({"noise": scales.noise()} if noise is None else {})
-        values = Search(log_likelihood, unknowns).maximise(starts, tries=min(len(candidate.kernel.terms), 2))
+        tries = 1 if kernel is None else min(len(kernel.terms), 2)
+        values = Search(log_likelihood, unknowns).maximise(starts, tries)
         return log_likelihood(values) - 0.5 * len(values) * np.log(len(record[0])), values
 
     if kernel is None:
-        candidates = _candidates(likely_periods(times, y, scales, calendar), calendar, scales)
+        candidates = _candidates(likely_periods(times, y, scales, calendar), calendar)
     else:
         candidates = [_Candidate(*open_period(kernel, times, y, scales, calendar))]
     rows = spread_rows(len(y), SCREENING_POINTS, rng)
     fits = [(*learn(candidate, rows, scales.starts(candidate.kernel)), candidate) for candidate in candidates]
-    _, values, best = max(fits, key=lambda fit: fit[0])
+    score, values, best = max(fits, key=lambda fit: fit[0])
+    if kernel is None and best.kernel.part_readout("season").any():
+        detailed = _with_more_harmonics(best, scales)
+        if (fit := learn(detailed, rows, [values]))[0] > score + 1:
+            values, best = fit[1], detailed
     if values and len(y) > SCREENING_POINTS:
         limit = max(SCREENING_POINTS, REFINING_WORK / len(best.kernel.readout) ** 2)
         values = learn(best, spread_rows(len(y), limit, rng), [values])[1]
@@ -98,17 +103,28 @@ class _Candidate(NamedTuple):
     period: float  # where the search for an open period starts
 
 
-def _candidates(periods: list[float], calendar: tuple[float, ...], scales: Scales) -> list[_Candidate]:
+def _candidates(periods: list[float], calendar: tuple[float, ...]) -> list[_Candidate]:
     """Trends of each roughness; and slow ones, with and without red noise, plus the likely cycles."""
 
     def season(period: float) -> Term:
-        harmonics = int(np.clip(period / (2 * scales.spacing) + 0.01, 1, QuasiPeriodic.harmonics))
-        return QuasiPeriodic(period=period if period in calendar else None, harmonics=harmonics)
+        return QuasiPeriodic(period=period if period in calendar else None, harmonics=SCREENING_HARMONICS)
 
     sums: list[tuple[Term, ...]] = [(Matern32(),), (Matern52(),), (Matern12(),), (Matern32(), Matern12())]
     for seasons in [*([period] for period in periods), *([periods] if len(periods) > 1 else [])]:
         sums += [(*trend, *map(season, seasons)) for trend in ((Matern32(),), (Matern32(), Matern12()))]
-    return [_Candidate(Sum(terms), periods[-1] if periods else scales.span) for terms in sums]
+    return [_Candidate(Sum(terms), periods[-1] if periods else 1.0) for terms in sums]
+
+
+def _with_more_harmonics(candidate: _Candidate, scales: Scales) -> _Candidate:
+    """The usual number, or as many as the spacing of the times resolves."""
+
+    def detailed(term: Term) -> Term:
+        if not isinstance(term, QuasiPeriodic):
+            return term
+        resolved = round((term.period or candidate.period) / (2 * scales.spacing))
+        return replace(term, harmonics=int(np.clip(resolved, term.harmonics, QuasiPeriodic.harmonics)))
+
+    return candidate._replace(kernel=Sum(tuple(map(detailed, candidate.kernel.terms))))
 
 
 def _model(kernel: Sum, noise: float | None) -> LinearModel:

@@ -40,7 +40,7 @@ class Search:
         self._bounds = np.column_stack([self._point(low), self._point(high)])
 
     def maximise(self, starts: Sequence[Values], tries: int = 1) -> Values:
-        """The best values reached from the `tries` most likely `starts`, which need not name every unknown."""
+        """The best values reached from the `tries` most likely `starts`, which may omit some unknowns."""
         points = np.unique([np.clip(self._locate(start), *self._bounds.T) for start in starts], axis=0)
         best = sorted(points, key=self._height)[:tries]
         point, height = min((minimise(self._with_slope, at, self._bounds) for at in best), key=lambda r: r[1])

@@ -169,7 +169,7 @@ class ContinuousModel(SeriesModel, ABC):
 
     def _query(self, t: Any) -> tuple[pd.Index, Array]:
         self._require_fitted()
-        times = self.times_ if t is None else as_times(t, self.clock_.calendar)
+        times = as_times(self.times_ if t is None else t, self.clock_.calendar)
         layout = self.outputs_.layout
         return times if layout.container.tabular else times.rename(layout.dim), self.clock_.numbers(times)
 

@@ -35,7 +35,7 @@ class StateSystem(System, MomentModel):
 
     @abstractmethod
     def _continued(self, models: Array, states: Array, u: Array, rng: np.random.Generator) -> Array:
-        """The outputs (count, T, k) of paths that follow these models from `states` (count, s) at step zero."""
+        """The outputs (count, T, k) of paths of these models from `states` (count, s) at step zero."""
 
     @abstractmethod
     def _reported(self, belief: Gaussians) -> tuple[Array, Array]:
@@ -53,7 +53,7 @@ class StateSystem(System, MomentModel):
         return self.paths_of(rng.choice(len(self.shares), count, p=self.shares), u, initial, rng)
 
     def paths_of(self, models: Array, u: Array, initial: Array, rng: np.random.Generator) -> Array:
-        """A path of each of `models`. A few outputs may fit states far apart, so a filter starts at every anchor."""
+        """A path for each model. Distant states may fit a few outputs, so each anchor starts a filter."""
         measured = np.flatnonzero(~np.isnan(initial).all(axis=1))
         last = measured[-1] if len(measured) else 0
         y = initial[: last + 1] if len(initial) else np.full((1, initial.shape[1]), np.nan)

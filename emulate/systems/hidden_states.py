@@ -21,7 +21,7 @@ LEAST_SWEEPS, MOST_SWEEPS = 2, 60
 # In standard deviations: a path that diverges is held here, so that it stays finite.
 FARTHEST = 200.0
 REHEARSED_STEPS, REHEARSED_PATHS = 1000, 4
-# A member strays if this share of its paths, in training, leave the outputs' range by this much of its width.
+# A member strays if this share of its paths, in training, leave the outputs' range by this many widths.
 STRAY_SHARE, STRAY_SPANS = 0.1, 0.25
 
 
@@ -69,7 +69,7 @@ class HiddenSystem(StateSystem):
         return system._rehearsed(records, start.free_errors, rng)
 
     def _rehearsed(self, records: list[Record], free_errors: Array, rng: np.random.Generator) -> Self:
-        """Simulate the training data from afar, to weigh the members, find those that stray, and size the error."""
+        """Simulate the training data, to weigh the members, find those that stray, and size the error."""
         longest = max(records, key=lambda each: np.count_nonzero(~np.isnan(each.y)))
         members, outputs = free_errors.shape
         models, parts = np.repeat(np.arange(len(self.shares)), REHEARSED_PATHS), []
@@ -97,9 +97,7 @@ class HiddenSystem(StateSystem):
         shares /= shares.sum()
         mean, variance = mixed(shares[:, None, None], paths.mean(axis=1), paths.var(axis=1))
         errors = np.nan_to_num(y - mean)
-        persistence = np.vecdot(errors[1:], errors[:-1], axis=0) / (
-            np.vecdot(errors, errors, axis=0) + 1e-300
-        )
+        persistence = (errors[1:] * errors[:-1]).sum(axis=0) / ((errors**2).sum(axis=0) + 1e-300)
         discrepancy = np.maximum(shares @ free_errors - variance.mean(axis=0), 0)
         shares = np.repeat(shares, DRAWS) / DRAWS
         return replace(self, shares=shares, limits=limits, discrepancy=discrepancy, persistence=persistence)

@@ -163,14 +163,15 @@ class LatentForce(ContinuousModel):
     def _physics(
         self, scales: Scales
     ) -> tuple[Callable[..., Any], dict[str, float], dict[Hashable, Unknown], list[Values]]:
-        """The function that gives the matrices, the given parameters, those to learn, and values to start from."""
+        """The function for the matrices, the given parameters, those to learn, and values to start from."""
         given, learn = (
             dict(self.parameters or {}),
             [self.learn] if isinstance(self.learn, str) else list(self.learn),
         )
         if self.system is None and self.order not in (1, 2):
             raise InputError(f"order must be 1 or 2; got {self.order!r}. For other equations, give system=.")
-        function, starts = self.system if callable(self.system) else lambda: self.system, [{}]
+        function = self.system if callable(self.system) else lambda: self.system
+        starts: list[Values] = [{}]
         unknowns: dict[Hashable, Unknown] = {}
         if self.system is None:
             function, unknowns, starts = (first_order if self.order == 1 else second_order)(scales)
@@ -220,8 +221,8 @@ def _as_equation(matrices: Any, outputs: int) -> Equation:
     a, b, c = np.atleast_2d(a), b.reshape(-1, 1) if b.ndim < 2 else b, np.atleast_2d(c)
     if a.shape != (len(a),) * 2 or b.shape[:-1] != (len(a),) or c.shape != (outputs, len(a)) or not b.size:
         raise InputError(
-            f"With {outputs} outputs in y, A must be (states, states), B (states, forces) and C ({outputs}, states); "
-            f"got {a.shape}, {b.shape} and {c.shape}. For an equation with several outputs, give system=."
+            f"With {outputs} outputs in y, A must be (states, states), B (states, forces) and C ({outputs}, "
+            f"states); got {a.shape}, {b.shape} and {c.shape}. Give matrices of those shapes in system=."
         )
     if len(a) > MOST_STATES or not all(np.isfinite(matrix).all() for matrix in (a, b, c)):
         raise InputError(f"The matrices must hold finite numbers, for at most {MOST_STATES} states.")

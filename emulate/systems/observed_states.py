@@ -9,13 +9,13 @@ import numpy as np
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.gp.fitting import LEAST_DOF, fit_process
+from emulate.gp.fitting import LEAST_DOF
 from emulate.gp.moment_filter import Gaussians
 from emulate.gp.moments import Matched, match_moments
-from emulate.gp.process import Process
+from emulate.gp.process import ExpandedProcess
 from emulate.gp.rollout import rollout, starting_at, widened
 from emulate.gp.settings import GP
-from emulate.gp.surfaces import Surfaces, noise_of, side_by_side
+from emulate.gp.surfaces import Surfaces, fit_for_iteration, noise_of, side_by_side
 from emulate.parallel import map_tasks
 from emulate.state import storable
 from emulate.systems.filtering import StateSystem, anchor_steps, variances
@@ -37,10 +37,10 @@ class StateRecord(Record):
 @storable("observed_system")
 @dataclass(frozen=True, eq=False)
 class ObservedSystem(StateSystem):
-    """A process for the change of each state, and one for each output, of the state and input side by side."""
+    """A process for each state's change and for each output, of the state and input side by side."""
 
-    changes: tuple[Process, ...]
-    outputs: tuple[Process, ...]
+    changes: tuple[ExpandedProcess, ...]
+    outputs: tuple[ExpandedProcess, ...]
 
     @classmethod
     def learn(cls, records: list[StateRecord], gp: GP, seed: int) -> Self:
@@ -53,7 +53,7 @@ class ObservedSystem(StateSystem):
         ]
         if (least := min(len(x) for x, _ in tasks)) <= points.shape[1] + LEAST_DOF:
             raise InputError(
-                f"Only {least} steps have all the states, and also the next state or the output. Give more than "
+                f"Only {least} steps have all the states, and the next state or the output. Give over "
                 f"{points.shape[1] + LEAST_DOF}, or leave out states= to learn hidden ones."
             )
         processes = map_tasks(partial(_fit, gp, seed), tasks, description="Fitting")
@@ -95,8 +95,8 @@ class ObservedSystem(StateSystem):
         return belief.mean[0], variances(belief.covariance[0])
 
 
-def _fit(gp: GP, seed: int, task: tuple[Array, Array]) -> Process:
-    return fit_process(gp, *task, seed=seed)
+def _fit(gp: GP, seed: int, task: tuple[Array, Array]) -> ExpandedProcess:
+    return fit_for_iteration(gp, *task, seed=seed)
 
 
 def _for_each(u: Array, states: Array) -> Array:
@@ -104,7 +104,7 @@ def _for_each(u: Array, states: Array) -> Array:
     return np.repeat(np.atleast_2d(u), len(states) // len(np.atleast_2d(u)), axis=0)
 
 
-def _predict(processes: Sequence[Process], states: Array, u: Array) -> tuple[Array, Array]:
+def _predict(processes: Sequence[ExpandedProcess], states: Array, u: Array) -> tuple[Array, Array]:
     mean, variance = np.concatenate([each.predict(np.hstack([states, u])) for each in processes], axis=-1)
     # A function that fits exactly would leave the filter nothing to divide by.
     return mean, variance + [1e-12 * (each.y.var() or 1) for each in processes]

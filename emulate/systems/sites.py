@@ -163,8 +163,8 @@ def _in_order_of(layout: OutputLayout, table: pd.DataFrame) -> pd.DataFrame:
             table = table.set_axis(table.index.astype(str))
             if (lacking := ~labels.isin(table.index)).any() or not table.index.is_unique:
                 raise InputError(
-                    f"places must have one row for each site of y; it lacks {listing(labels[lacking])} and repeats "
-                    f"{listing(table.index[table.index.duplicated()])}. Rows are matched by label."
+                    f"places must have one row for each site of y; it lacks {listing(labels[lacking])} and "
+                    f"repeats {listing(table.index[table.index.duplicated()])}. Rows are matched by label."
                 )
             table = table.loc[labels]
     if len(table) != layout.size:

@@ -74,7 +74,7 @@ class LevelledField:
 @storable("spatiotemporal_gp")
 @dataclass(eq=False, repr=False)
 class SpatioTemporalGP(ContinuousModel):
-    """A level for each site, plus a GP whose kernel is one over time multiplied by one over space, plus noise.
+    """A level for each site, plus a GP with a kernel over time multiplied by one over space, plus noise.
 
     Parameters
     ----------
@@ -107,12 +107,12 @@ class SpatioTemporalGP(ContinuousModel):
         sites = Sites.of(outputs.layout, places)
         if len(outputs.layout.fields[0].sizes) > 1:
             # Cells of a grid that never have a value are its mask. A station without one is still predicted.
-            kept = ~np.isnan(outputs.read(y)).all(axis=0)
+            kept = np.count_nonzero(~np.isnan(outputs.read(y)), axis=0) > 0
             outputs, sites = Channels(outputs.layout.select(kept)), replace(sites, table=sites.table[kept])
         return self._fit(t, y, outputs, sites_=sites)
 
     def predict(self, t: Any = None, places: Any = None, *, noise: bool = True) -> Prediction:
-        """A new measurement at each time and place, by default the training ones; without `noise`, the signal."""
+        """A new measurement at each time and place, by default those fitted; without `noise`, the signal."""
         return self._predict(*self._seen_from(places), t, noise)
 
     def sample(
@@ -168,5 +168,5 @@ def _refuse_crowded(y: Array, options: FieldOptions) -> None:
     if sites * states > MOST_STATES and not aligned(y):
         raise InputError(
             f"y has {sites:,} sites with gaps at different times; with this kernel the limit is "
-            f"{MOST_STATES // states:,}. Coarsen it, fit regions, or keep the sites or times that are complete."
+            f"{MOST_STATES // states:,}. Coarsen it, fit regions, or keep only complete sites or times."
         )

@@ -24,8 +24,8 @@ from emulate.systems.observed_states import ObservedSystem, StateRecord
 from emulate.systems.records import Channels, Record, times_of
 
 STATES = 4
-# Of the kernel, with states and inputs in standard deviations.
-LENGTH = 2.5
+# The kernel's length, over the typical distance of a standardised state and input from their mean.
+LENGTH = 1.118
 LEAST_STEPS, MOST_STEPS = 20, 200_000
 MOST_WEIGHTS, MOST_PARTICLE_VALUES = 2500, 50_000_000
 
@@ -65,7 +65,7 @@ class StateSpace(DrivenModel):
     system_: StateSystem = field(init=False)
 
     def fit(self, u: Any, y: Any, states: Any = None) -> Self:
-        """Learn from one record, or from lists of records. `states` are their states, if those were measured."""
+        """Learn from one record, or from lists of records. Give `states` too if they were measured."""
         inputs, outputs, records, step = read_training(u, y)
         if states is None:
             self._fit(inputs, outputs, records, step)
@@ -116,11 +116,12 @@ class StateSpace(DrivenModel):
         if measured := [each for each in records if isinstance(each, StateRecord)]:
             return ObservedSystem.learn(measured, self.gp, self.seed)
         self._check_options()
-        rng = np.random.default_rng(self.seed)
+        rng, states = np.random.default_rng(self.seed), self._count(records[0].y.shape[1])
+        length = LENGTH * np.sqrt(states + records[0].u.shape[1])
         basis = partial(
-            BASES[self.basis].covering, size=self.features, kernel=self.gp.kernel, length=LENGTH, rng=rng
+            BASES[self.basis].covering, size=self.features, kernel=self.gp.kernel, length=length, rng=rng
         )
-        shape = Shape(self._count(records[0].y.shape[1]), self.output == "learned", basis)
+        shape = Shape(states, self.output == "learned", basis)
         self._check_size(records, shape)
         return HiddenSystem.learn(
             records, Plan(shape, LEARNERS[self.learning], self.sweeps, self.particles), rng
@@ -147,18 +148,21 @@ class StateSpace(DrivenModel):
         useful = sum(np.count_nonzero(~np.isnan(each.y[1:]).all(axis=1)) for each in records)
         if useful < LEAST_STEPS + shape.states:
             raise InputError(
-                f"Only {useful} measured steps follow another, and {shape.states} hidden states need at least "
+                f"Only {useful} measured steps follow another, and {shape.states} states need at least "
                 f"{LEAST_STEPS + shape.states}. Give a longer record."
             )
+        y = np.vstack([each.y for each in records])
+        if (flat := np.fmax.reduce(y) == np.fmin.reduce(y)).any():
+            raise InputError(f"Column {flat.argmax()} of y is constant, so it shows no state. Leave it out.")
         most = min(MOST_STEPS, MOST_PARTICLE_VALUES // (shape.states + outputs) // (self.particles or 16))
         if steps > most:
             raise InputError(
-                f"The records have {steps:,} steps, past this model's limit of {most:,}. Give a part, or use NOE."
+                f"y has {steps:,} steps, past this model's limit of {most:,}. Give a part, or use NOE."
             )
         if (
             weights := (shape.states + outputs) * (shape.states + inputs + outputs + self.features)
         ) > MOST_WEIGHTS:
             raise InputError(
-                f"The model would have {weights:,} weights, past the limit of {MOST_WEIGHTS:,}. Check that time "
-                "runs down the rows, or use fewer states, features or outputs."
+                f"The model would have {weights:,} weights, past the limit of {MOST_WEIGHTS:,}. Check that "
+                "time runs down the rows, or use fewer states, features or outputs."
             )

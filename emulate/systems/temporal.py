@@ -84,8 +84,16 @@ class TemporalGP(ContinuousModel):
         check_number("level", self.level, low=-np.inf)
         kernel = None if self.kernel == "auto" else resolve(self.kernel)
         require_measurements(y, self.outputs_.names)
-        known = {"kernel": kernel, "noise": self.noise, "level": self.level, "calendar": self.clock_.cycles}
-        fits = map_tasks(partial(fit_temporal, times, **known, seed=self.seed), y.T, description="Fitting")
+        fit = partial(
+            fit_temporal,
+            times,
+            kernel=kernel,
+            noise=self.noise,
+            level=self.level,
+            calendar=self.clock_.cycles,
+            seed=self.seed,
+        )
+        fits = map_tasks(fit, y.T, description="Fitting")
         return Processes(dict(zip(self.outputs_.names, fits, strict=True)))
 
     def _inferred(self, at: Array, column: int) -> dict[str, tuple[Array, Array]]:

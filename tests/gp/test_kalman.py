@@ -37,7 +37,9 @@ KERNELS = {
     ),
     "periodic": (Periodic(variance=3, **SEASON), lambda lag: 3 * cycle(lag, 2.3, 1.5)),
     "sum": (
-        Matern32(variance=1, length=4) + QuasiPeriodic(variance=3, length=7, **SEASON) + Constant(variance=0.5),
+        Matern32(variance=1, length=4)
+        + QuasiPeriodic(variance=3, length=7, **SEASON)
+        + Constant(variance=0.5),
         lambda lag: matern32(lag / 4) + 3 * cycle(lag, 2.3, 1.5) * np.exp(-lag / 7) + 0.5,
     ),
 }
@@ -48,7 +50,11 @@ def dense(train, cross, query, y, noise):
     seen = ~np.isnan(y)
     covariance, cross = train[np.ix_(seen, seen)] + noise * np.eye(seen.sum()), cross[:, seen]
     weights = linalg.solve(covariance, cross.T).T
-    return stats.multivariate_normal.logpdf(y[seen], cov=covariance), weights @ y[seen], query - weights @ cross.T
+    return (
+        stats.multivariate_normal.logpdf(y[seen], cov=covariance),
+        weights @ y[seen],
+        query - weights @ cross.T,
+    )
 
 
 def blocks_of(function, times, at):
@@ -138,7 +144,9 @@ def test_a_field_matches_the_dense_gp(gaps, count):
         matern32(np.linalg.norm((a[:, None] - b) / lengths, axis=-1))
         for a, b in ((sites, sites), (places, sites), (places, places))
     ]
-    likelihood, mean, covariance = dense(*map(np.kron, blocks_of(function, times, at), in_space), y.ravel(), 0.1)
+    likelihood, mean, covariance = dense(
+        *map(np.kron, blocks_of(function, times, at), in_space), y.ravel(), 0.1
+    )
 
     field = Field(resolve(kernel), "matern32", lengths, 0.1, times, sites, y)
     assert field.log_likelihood() == pytest.approx(likelihood, abs=1e-8)
@@ -169,7 +177,12 @@ def test_a_forced_equation_matches_the_dense_gp():
             return (a * np.exp(-b * lag) - b * np.exp(-a * lag)) / (a * (a**2 - b**2))
 
         fade_t, fade_s = np.exp(-a * t), np.exp(-a * s)
-        return stationary(abs(t - s)) - fade_t * stationary(s) - fade_s * stationary(t) + fade_t * fade_s * stationary(0)
+        return (
+            stationary(abs(t - s))
+            - fade_t * stationary(s)
+            - fade_s * stationary(t)
+            + fade_t * fade_s * stationary(0)
+        )
 
     equation = Equation(np.array([[-a]]), np.ones((1, 1)), np.ones((1, 1)))
     force = resolve(Matern12(variance=1, length=1 / b))
@@ -177,7 +190,12 @@ def test_a_forced_equation_matches_the_dense_gp():
     model = LinearModel(dynamics, dynamics.outputs, np.array([0.1]))
     train, departures = output_output(times[:, None], times), y - start * np.exp(-a * times)
     cases = [
-        (dynamics.outputs, output_output(at[:, None], times), output_output(at[:, None], at), start * np.exp(-a * at)),
+        (
+            dynamics.outputs,
+            output_output(at[:, None], times),
+            output_output(at[:, None], at),
+            start * np.exp(-a * at),
+        ),
         (dynamics.forces, output_force(times, at[:, None]), np.exp(-b * abs(at[:, None] - at)), 0),
     ]
     for report, cross, query, prior in cases:
@@ -185,16 +203,22 @@ def test_a_forced_equation_matches_the_dense_gp():
         found = np.hstack(model.smooth(times, y[:, None], at, report)).T
         np.testing.assert_allclose(found, [prior + mean, covariance.diagonal()], atol=1e-8, rtol=0)
         assert model.log_likelihood(times, y[:, None]) == pytest.approx(likelihood, abs=1e-8)
-    assert_draws_match(model.sample(times, y[:, None], at, report, 2000, np.random.default_rng(0)), mean, covariance)
+    assert_draws_match(
+        model.sample(times, y[:, None], at, report, 2000, np.random.default_rng(0)), mean, covariance
+    )
 
 
 def test_a_stiff_equation_reaches_its_stationary_state_in_one_long_step():
     equation = Equation(np.array([[0, 1], [-400.0, -500.0]]), np.array([[0], [1.0]]), np.eye(1, 2))
     force = resolve(Matern12(variance=2, length=0.5))
-    (move,), (shock,) = ForcedEquation(equation, (force,), np.zeros(2), np.zeros(2)).discretise(np.array([1e4]))
+    (move,), (shock,) = ForcedEquation(equation, (force,), np.zeros(2), np.zeros(2)).discretise(
+        np.array([1e4])
+    )
     drift = np.array([[0, 1, 0], [-400, -500, 1], [0, 0, -2.0]])
     np.testing.assert_allclose(move, 0, atol=1e-100)
-    np.testing.assert_allclose(shock, linalg.solve_continuous_lyapunov(drift, -np.diag([0, 0, 8.0])), atol=1e-12)
+    np.testing.assert_allclose(
+        shock, linalg.solve_continuous_lyapunov(drift, -np.diag([0, 0, 8.0])), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("unit", [1.0, 1e-7, 1e5])
@@ -210,4 +234,8 @@ def test_a_stiff_equation_reaches_its_stationary_state_in_one_long_step():
 )
 def test_observability_and_controllability(a, b, c, expected, unit):
     equation = Equation(unit * np.array(a), np.array([b], float).T, np.array([c], float))
-    assert (equation.observable_states(), equation.controllable_states(), equation.observable_forces()) == expected
+    assert (
+        equation.observable_states(),
+        equation.controllable_states(),
+        equation.observable_forces(),
+    ) == expected

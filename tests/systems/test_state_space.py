@@ -1,0 +1,121 @@
+"""StateSpace on simulated systems whose functions are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal
+
+import emulate as em
+from emulate.gp import candidates
+from emulate.systems import StateSpace
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    for name, value in {
+        "ITERATIONS": 10,
+        "LINEAR_ITERATIONS": 5,
+        "FINAL_ITERATIONS": 3,
+        "FILTERS": 20,
+    }.items():
+        monkeypatch.setattr(candidates, name, value)
+
+
+def bent(x, u):
+    return 2 * np.sin(1.2 * x) + 0.7 * u
+
+
+def simulated(steps=150):
+    rng, x = np.random.default_rng(0), np.zeros(steps)
+    u = rng.normal(size=steps)
+    for time in range(steps - 1):
+        x[time + 1] = bent(x[time], u[time]) + 0.2 * rng.normal()
+    return u, x, x + 0.15 * rng.normal(size=steps)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"learning": "gibbs"},
+        {"learning": "marginal"},
+        {"learning": "saem"},
+        {"learning": "variational"},
+        {"basis": "fourier"},
+    ],
+    ids=str,
+)
+def test_each_way_of_learning_recovers_a_known_transition(options):
+    (u, x, y), grid = simulated(), np.linspace(-2.5, 2.5, 21)
+    model = StateSpace(1, output="identity", features=24, sweeps=6, **options).fit(u, y)
+    step = model.transition(grid, 0 * grid)
+    # The best straight line errs by 1.1.
+    assert np.sqrt(np.mean((step.mean - bent(grid, 0)) ** 2)) < 0.2
+    assert 0.15 < np.median(step.std) < 0.5
+    assert (model.smooth(u, y).mean - x).std() < 0.17
+
+
+def test_an_unknown_output_function_is_learned_from_several_records_with_gaps(tmp_path):
+    rng = np.random.default_rng(0)
+    u = pd.Series(np.repeat(rng.normal(size=75), 4), pd.date_range("2000", periods=300), name="valve")
+    clean = np.tanh(2 * signal.lfilter([0, 0.3], [1, -0.7], u))
+    y = pd.Series(clean + 0.05 * rng.normal(size=300), u.index, name="flow")
+    y.iloc[[3, 50, 51, 202]] = np.nan
+    model = StateSpace(1, features=12, sweeps=4).fit([u[:100], u[100:200]], [y[:100], y[100:200]])
+    u, y, clean = u[200:], y[200:], clean[200:]
+    run = model.simulate(u, initial=y[:5])
+    assert run.mean.index.equals(u.index)
+    np.testing.assert_allclose(run.mean[:2], y[:2])
+    assert np.sqrt(np.mean((run.mean - clean) ** 2)) < 0.06
+    for prediction in (run, model.predict(u, y), model.predict(u, y, steps=3)):
+        assert 0.5 < ((prediction.mean - y) / prediction.std)[5:].std() < 1.4
+    assert model.validate(u, y).scores["r2"].item() > 0.98
+    model.save(tmp_path / "model.nc")
+    pd.testing.assert_series_equal(em.load(tmp_path / "model.nc").simulate(u, initial=y[:5]).mean, run.mean)
+
+
+def test_predictions_ahead_use_no_later_outputs():
+    u, x, y = simulated(60)
+    model, changed = StateSpace().fit(u, y, states=x), np.where(np.arange(60) >= 30, 0, y)
+    before, after = (model.predict(u, each, steps=3).mean for each in (y, changed))
+    np.testing.assert_array_equal(before[:33], after[:33])
+    assert before[33] != after[33]
+
+
+def test_measured_states_are_filtered_and_smoothed_from_the_outputs_alone(tmp_path):
+    u, x, _ = simulated(260)
+    y = x + 0.1 * x**2 + 0.3 * np.random.default_rng(1).normal(size=260)
+    model = StateSpace().fit(u[:120], y[:120], states=pd.DataFrame({"level": x[:120]}))
+    filtered, smoothed = model.filter(u[120:], y[120:]), model.smooth(u[120:], y[120:])
+    errors = [each.mean["level"] - x[120:] for each in (filtered, smoothed)]
+    assert errors[1].std() < errors[0].std() < 0.3
+    for error, each in zip(errors, (filtered, smoothed), strict=True):
+        assert 0.75 < (error / each.std["level"]).std() < 1.35
+    # One step after the last measurement, paths and matched moments describe the same distribution.
+    paths, ahead = model.sample(u[:6], 1000, initial=y[:5], seed=0), model.predict(u[:6], y[:6])
+    np.testing.assert_allclose(
+        [paths[:, 5].mean(), paths[:, 5].std()], [ahead.mean[5], ahead.std[5]], atol=0.08
+    )
+    model.save(tmp_path / "model.nc")
+    assert em.load(tmp_path / "model.nc").validate().extras["One step ahead"]["r2"].item() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("options", "steps", "message"),
+    [
+        ({"learning": "em"}, 50, "learning must be one of"),
+        ({"states": 0}, 50, "states must be a whole number"),
+        ({"particles": 1}, 50, "particles must be a whole number of at least 2"),
+        ({"states": 1, "output": "identity"}, 50, "states must be at least 2"),
+        ({"features": 10_000}, 50, "weights, past the limit"),
+        ({}, 10, "Give a longer record"),
+        ({}, 200_001, "past this model's limit"),
+    ],
+)
+def test_refusals(options, steps, message):
+    with pytest.raises(em.InputError, match=message):
+        StateSpace(**options).fit(np.ones(steps), np.arange(steps)[:, None] * [1, 2])
+
+
+def test_a_constant_output_is_refused():
+    with pytest.raises(em.InputError, match="Column 0 of y is constant"):
+        StateSpace().fit(np.arange(50), np.ones(50))
