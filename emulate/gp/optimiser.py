@@ -31,6 +31,9 @@ def minimise(
         -1, 2
     )
     best, lowest = np.clip(start, limits[:, 0], limits[:, 1]), np.inf
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise every temporary
+    # matrix is handed back to the system and faulted in again, which is a third of a fit's time.
+    np.empty(30_000_000, dtype=np.uint8)
     history: list[float] = []
     unit = 0.0
 

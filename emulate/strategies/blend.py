@@ -26,7 +26,7 @@ MOST_MISFIT = 4.0
 
 def blend(weights: Array, members: Sequence[Moments]) -> tuple[Array, Array]:
     """The (m, r) mean, and the (m,) spread, to which the error covariance is proportional."""
-    mean = sum(weight * member.mean for weight, member in zip(weights, members, strict=True))
+    mean = np.tensordot(weights, [member.mean for member in members], 1)
     totals = [(member.variance + DISAGREEMENT * (member.mean - mean) ** 2).sum(axis=1) for member in members]
     return mean, (weights @ totals) ** SPREAD_POWER
 

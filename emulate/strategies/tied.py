@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
+from scipy import linalg
 from scipy.cluster import vq
 
 from emulate.arrays import Array
@@ -78,7 +79,7 @@ class Regions(Tied):
         parts = []
         for own in (cells[region == label] for label in np.unique(region[region >= 0])):
             # The region's values, in as few columns as there are cells or components.
-            root = np.linalg.qr(own, mode="r")
+            root = linalg.qr(own, mode="r")[0][: own.shape[1]]
             values = reduction.coefficients @ root.T
             variances, axes = (part[..., ::-1] for part in np.linalg.eigh(values.T @ values))
             axes = axes[:, variances > LEAST_VARIANCE * variances[0]]
