@@ -1,6 +1,7 @@
 """A naive Gaussian process, written from the textbook formulas, to test the engine against."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -27,15 +28,15 @@ def prior(model, a, b, noisy=False):
 
 def condition(model, x, y, new):
     """Universal kriging: the mean (m, k), the correlation (m, m) and the covariance of the columns."""
-    inverse = np.linalg.inv(prior(replace(model, nugget=model.nugget + jitter(len(x))), x, x, noisy=True))
+    solve = partial(np.linalg.solve, prior(replace(model, nugget=model.nugget + jitter(len(x))), x, x, True))
     terms, cross = model.trend(x), prior(model, new, x)
-    unsure = np.linalg.inv(terms.T @ inverse @ terms)
-    coefficients = unsure @ terms.T @ inverse @ y
+    unsure = np.linalg.inv(terms.T @ solve(terms))
+    coefficients = unsure @ terms.T @ solve(y)
     residuals = y - terms @ coefficients
-    left = model.trend(new) - cross @ inverse @ terms
-    correlation = prior(model, new, new, noisy=True) - cross @ inverse @ cross.T + left @ unsure @ left.T
-    columns = residuals.T @ inverse @ residuals / (len(x) - terms.shape[1] - 2)
-    return model.trend(new) @ coefficients + cross @ inverse @ residuals, correlation, columns
+    left = model.trend(new) - cross @ solve(terms)
+    correlation = prior(model, new, new, noisy=True) - cross @ solve(cross.T) + left @ unsure @ left.T
+    columns = residuals.T @ solve(residuals) / (len(x) - terms.shape[1] - 2)
+    return model.trend(new) @ coefficients + cross @ solve(residuals), correlation, columns
 
 
 def finite_differences(function, point, step=1e-5):
