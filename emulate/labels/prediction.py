@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import is_lazy
 from emulate.labels.outputs import Leading, OutputLayout
+from emulate.strategies.contract import unit_quantile
 
 
 class Interval(NamedTuple):
@@ -143,8 +143,7 @@ def probability(name: str, value: Any) -> float:
 
 
 def _symmetric_quantile(mean: Array, std: Array, dof: float, q: float) -> Array:
-    unit = special.stdtrit(dof, q) * np.sqrt(1 - 2 / dof) if np.isfinite(dof) else special.ndtri(q)
-    return mean + unit * std
+    return mean + unit_quantile(q, dof) * std
 
 
 def _sample_quantile(layout: OutputLayout, draws: Array, q: float) -> Array:
