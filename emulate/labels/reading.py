@@ -32,9 +32,7 @@ def read_runs(layout: "OutputLayout", dataset: xr.Dataset, container: Container,
             )
         if values.dtype.kind not in "biuf":
             raise InputError(f"{field.name!r} has type {values.dtype}. Convert it to real numbers.")
-        own, given = field.attrs.get("units"), values.attrs.get("units")
-        if own is not None and given is not None and str(own) != str(given):
-            warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
+        _check_units(field, values.attrs)
         variable = on_grid(dataset[field.name], field.sizes, layout.static, False) if field.sizes else values
         runs = values.sizes[along[0]] if along else 1
         matrix = variable.transpose(*along, *field.sizes).data.reshape(runs, field.size)
@@ -48,9 +46,17 @@ def read_field(layout: "OutputLayout", values: Any, broadcast: bool) -> Array:
     for field in layout.fields:
         if field.name in given:
             labelled = _labelled(field, given[field.name], broadcast)
+            if not broadcast:
+                _check_units(field, labelled.attrs)
             cells = on_grid(labelled, field.sizes, layout.static, partial=True).set_dims(field.sizes)
             flat[layout.columns[field.name]] = cells.values.flat[field.cells]
     return flat
+
+
+def _check_units(field: "Field", attrs: Mapping[Any, Any]) -> None:
+    own, given = field.attrs.get("units"), attrs.get("units")
+    if own is not None and given is not None and str(own) != str(given):
+        warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
 
 
 def _under_own_names(

@@ -136,3 +136,5 @@ def test_other_units_are_pointed_out(toy):
     y = toy(2)[1]
     with pytest.warns(em.DataWarning, match="degC"):
         masked_layout(y).flatten(y.assign(heat=y.heat.assign_attrs(units="degC")))
+    with pytest.warns(em.DataWarning, match="degC"):
+        masked_layout(y).flatten_field(y.heat.isel(member=0).assign_attrs(units="degC"), broadcast=False)
