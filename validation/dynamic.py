@@ -1,4 +1,4 @@
-"""Dynamic under forcing that it has not seen: FaIR's overshoot scenarios, and the vegetation model's weather."""
+"""Dynamic under unseen forcing: FaIR's overshoot scenarios, and the vegetation model's weather."""
 
 import argparse
 import warnings

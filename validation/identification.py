@@ -58,7 +58,8 @@ def main():
         print(name, table.to_string(float_format="{:.4g}".format), sep="\n")
         if len(ratios := table["ratio"].drop("silverbox", errors="ignore")):
             print(
-                f"Against GP-NARX: geometric mean {geometric_mean(ratios):.3f} (target 0.75), worst {ratios.max():.3f} (1.05)\n"
+                f"Against GP-NARX: geometric mean {geometric_mean(ratios):.3f} (target 0.75), worst "
+                f"{ratios.max():.3f} (1.05)\n"
             )
 
 

@@ -1,4 +1,4 @@
-"""Paths from Dynamic against a loop over scikit-learn's `predict` with standard deviations, batched over paths.
+"""Dynamic against a loop over scikit-learn's `predict` with standard deviations, batched over paths.
 
 Both iterate one GP for each state, conditioned on the same transitions with the same lengths. The loop draws
 fresh noise at each step, which is all that `predict` allows.
@@ -65,7 +65,8 @@ def main():
     for steps, taken in ours.items():
         print(f"{steps} steps: {taken:.2f} s, {1e3 * taken / steps:.2f} ms a step")
     print(
-        f"scikit-learn, {options.steps} steps: {peer:.2f} s; ratio {ours[options.steps] / peer:.3f} (target 0.25)"
+        f"scikit-learn, {options.steps} steps: {peer:.2f} s; ratio {ours[options.steps] / peer:.3f} (target "
+        "0.25)"
     )
     print(f"peak allocation: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB (target 1000)")
 

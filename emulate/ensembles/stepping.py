@@ -30,7 +30,12 @@ CANDIDATES_PER_CALL = 4
 # Each round may go this many widths beyond the states tried so far: further out, the emulator only guesses.
 REACH = 2.0
 FRONTIER_SHARE = 0.3
-SCOUT = {"gp": GP("squared_exponential"), "transitions": 300, "paths": 20, "propagation": "simulation"}
+SCOUT: dict[str, Any] = {
+    "gp": GP("squared_exponential"),
+    "transitions": 300,
+    "paths": 20,
+    "propagation": "simulation",
+}
 
 
 def fit_step(
@@ -84,7 +89,8 @@ def fit_step(
         tried = _Calls.join([tried, explorer.call(*proposed)])
     if tried.faults:
         warn(
-            f"{len(tried.faults):,} of the {calls:,} calls failed and were left out. The first: {tried.faults[0]}"
+            f"{len(tried.faults):,} of the {calls:,} calls failed and were left out. The first: "
+            f"{tried.faults[0]}"
         )
     first = scenarios.isel({RUN: 0}, drop=True)
     return tried.fitted(strategy, seed).under(
@@ -149,7 +155,7 @@ class _Explorer:
             least, most = tried.y[name].values.min(), tried.y[name].values.max()
             low, high = widened(least, most, REACH)
             # A state that has always been positive is most likely an amount, and meaningless below zero.
-            low = max(low, 0) if least >= 0 else low
+            low = np.maximum(low, 0) if least >= 0 else low
             within = ((paths[name] >= low) & (paths[name] <= high)).transpose(RUN, self.time, ...).values
             near &= within.reshape(count, length, -1).all(axis=2)
         reached = np.logical_and.accumulate(near[:, :-1], axis=1).sum(axis=1)
@@ -167,7 +173,7 @@ class _Explorer:
             (each / (each.mean() + 1e-300)).transpose(RUN, ...).values.reshape(count, -1)
             for each in spread.values()
         ]
-        doubt = sum(share.mean(axis=1) for share in shares)
+        doubt = np.sum([share.mean(axis=1) for share in shares], axis=0)
         chosen = np.append(np.arange(calls // 2), calls // 2 + np.argsort(-doubt[calls // 2 :]))[:calls]
         return x.iloc[chosen], state.isel({RUN: chosen}), forcing.isel({RUN: chosen}, missing_dims="ignore")
 

@@ -99,7 +99,7 @@ def linear_response(slopes: Array, pushes: Array, past: Array, limit: float) -> 
 
 
 def _decomposed(covariance: Array) -> tuple[Array, Array, Array]:
-    """Standard deviations, and the eigenvalues and vectors of the correlation, so that units do not matter."""
+    """Standard deviations, and the eigensystem of the correlation, so that units do not matter."""
     spread = np.sqrt(np.maximum(np.einsum("...ii->...i", covariance), 1e-200))
     values, vectors = np.linalg.eigh(covariance / spread[..., None] / spread[..., None, :])
     return spread, np.maximum(values, 0), vectors

@@ -29,7 +29,7 @@ def rollout(
     shocks: Array | None = None,
     spread: Step | None = None,
     measured: Array | None = None,
-    limits: tuple[Array, Array] | None = None,
+    limits: tuple[Array | float, Array | float] | None = None,
 ) -> History:
     """The T steps that follow `past`, whose lengths set how many values and errors the step looks back on.
 

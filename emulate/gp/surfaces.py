@@ -78,7 +78,7 @@ class Surfaces:
         """Draws of the process without its nugget. If `mirrored`, the second half reflects the first."""
         mean = cls.mean_of(process)
         drawn = cls.deviations_of(process, count // 2 if mirrored else count, rng, scale)
-        extend = mirror if mirrored else np.asarray
+        extend: Callable[..., Array] = mirror if mirrored else np.asarray
         return replace(
             drawn,
             coefficients=mean.coefficients + extend(drawn.coefficients),

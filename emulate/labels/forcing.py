@@ -56,8 +56,9 @@ class Drivers:
         layout = OutputLayout.from_dataset(one, Container("Dataset"), time)
         if layout.size > MOST_FORCINGS:
             raise InputError(
-                f"forcing has {layout.size:,} values at each time ({layout}), past the limit of {MOST_FORCINGS}. "
-                f"Reduce it to a few series, such as regional means; runs must lie along {outputs.dim!r}."
+                f"forcing has {layout.size:,} values at each time ({layout}), past the limit of "
+                f"{MOST_FORCINGS}. Reduce it to a few series, such as regional means; runs must lie along "
+                f"{outputs.dim!r}."
             )
         return replace(drivers, forcing=layout)
 
@@ -73,8 +74,8 @@ class Drivers:
             raise InputError(
                 "This emulator was fitted without forcing=, so it cannot take one. Fit it with one."
             )
-        shape = () if _is_labelled(forcing) else np.shape(forcing)
-        per_run = len(shape) > 2 or (len(shape) == 2 and self.forcing.size == 1 and shape[1] > 1)
+        shape: Any = () if _is_labelled(forcing) else np.shape(forcing)
+        per_run = len(shape) > 2 or (len(shape) == 2 and self.forcing.size == 1 and shape[-1] > 1)
         dataset = self._named(self._dataset(forcing, per_run), self.forcing)
         dataset, times = self._at(dataset, times)
         if self.run in dataset.dims:
@@ -85,8 +86,9 @@ class Drivers:
             given = dataset[field.name]
             if set(given.dims) - {self.run} != {self.time, *field.sizes}:
                 raise InputError(
-                    f"The forcing {field.name!r} has the dimensions ({listing(given.dims)}), but the emulator needs "
-                    f"({listing([self.time, *field.sizes])}), and {self.run!r} if it differs between runs."
+                    f"The forcing {field.name!r} has the dimensions ({listing(given.dims)}), but the "
+                    f"emulator needs ({listing([self.time, *field.sizes])}), and {self.run!r} if it differs "
+                    "between runs."
                 )
             own, units = field.attrs.get("units"), given.attrs.get("units")
             if own and units and str(own) != str(units):
@@ -99,8 +101,8 @@ class Drivers:
             parts.append(np.asarray(as_numbers(values.values, "forcing"), float).reshape(*sizes.values(), -1))
             if (bad := ~np.isfinite(parts[-1]).all(axis=(0, 2))).any():
                 raise InputError(
-                    f"The forcing {field.name!r} is missing or infinite at {listing(times[bad], 4)}. Every step "
-                    "needs one: fill it in, with interpolate_na for instance."
+                    f"The forcing {field.name!r} is missing or infinite at {listing(times[bad], 4)}. Every "
+                    "step needs one: fill it in, with interpolate_na for instance."
                 )
         return np.concatenate(parts, axis=2), times
 
@@ -185,15 +187,16 @@ class Drivers:
         if is_default(own) or is_default(times):
             if len(own) != len(times):
                 raise InputError(
-                    f"forcing has {len(own):,} times where {len(times):,} are needed. Give a value for each time: "
-                    "that of a time drives the step into it. An array is (time, forcing) or (run, time, forcing)."
+                    f"forcing has {len(own):,} times where {len(times):,} are needed. Give a value for each "
+                    "time: that of a time drives the step into it. An array is (time, forcing) or (run, "
+                    "time, forcing)."
                 )
             return dataset, times
         rows = own.get_indexer(times) if own.is_unique else np.full(len(times), -1)
         if (rows < 0).any():
             raise InputError(
-                f"forcing lacks or repeats the times {listing(times[rows < 0], 4)}; it has {listing(own, 4)}. "
-                "Label it as the outputs are, or give an array to match it by position."
+                f"forcing lacks or repeats the times {listing(times[rows < 0], 4)}; it has "
+                f"{listing(own, 4)}. Label it as the outputs are, or give an array to match it by position."
             )
         return dataset.isel({self.time: rows}), times
 
@@ -230,8 +233,8 @@ def even_step(times: pd.Index, what: str) -> float | None:
     steps, step = count_steps(times, what)
     if (skips := np.diff(steps) > 1).any():
         raise InputError(
-            f"The times of {what} skip from {times[skips.argmax()]} to {times[skips.argmax() + 1]}, but every "
-            "step must be as long as the others. Select an even stretch, or reindex to every step."
+            f"The times of {what} skip from {times[skips.argmax()]} to {times[skips.argmax() + 1]}, but "
+            "every step must be as long as the others. Select an even stretch, or reindex to every step."
         )
     return None if is_default(times) else step
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ def with_forcing(
 
 
 def steady_link(link: Link | None, intake: Intake) -> Link | None:
-    """A step needs one scale at all times, even those at which all the runs agree, as they may at the start."""
+    """A step needs one scale at all times, even where all the runs agree, as they may at the start."""
     if link is None or intake.drivers is None:
         return link
     kinds = link.kinds.copy()
@@ -121,7 +121,7 @@ class Scenario:
         core, x = core_of(posterior), query.x
         if max(len(core.forcing), 0 if core.initial is None else len(core.initial)) > 1:
             x = np.column_stack([x, np.arange(len(x))])
-        left = _excursions(core, x, intake.drivers, loud)
+        left = _excursions(core, x, cast(Drivers, intake.drivers), loud)
         return Query(x, query.runs, posterior, intake.outputs, query.beyond | left)
 
     def _bound(
@@ -199,7 +199,7 @@ def _modelled(link: Link, values: Array, what: str) -> Array:
 
 
 def _retimed(layout: OutputLayout, time: str, times: pd.Index | None) -> OutputLayout:
-    """The layout at other times or, for None, of one frame. A cell that has a value at any time has it at all."""
+    """The layout at other times or, for None, of one frame. A cell with a value at any time is kept."""
     fields = []
     for field, grid in zip(layout.fields, layout.grids, strict=True):
         others = {dim: size for dim, size in field.sizes.items() if dim != time}
@@ -224,7 +224,7 @@ def _initial_frames(initial: Any, outputs: OutputLayout, drivers: Drivers, posit
     frame = _retimed(outputs, drivers.time, None)
     states = replace(frame, fields=tuple(field for field in frame.fields if field.name in drivers.states))
     if isinstance(initial, Mapping) and not isinstance(initial, xr.Dataset):
-        several = any(np.ndim(initial.get(field.name)) > len(field.sizes) for field in states.fields)
+        several = any(np.ndim(initial.get(field.name, 0)) > len(field.sizes) for field in states.fields)
         initial = (
             (
                 xr.Dataset
@@ -258,7 +258,7 @@ def _initial_frames(initial: Any, outputs: OutputLayout, drivers: Drivers, posit
 def _state_of(core: Trajectories, frames: Array) -> Array:
     with np.errstate(invalid="ignore"):
         state = core.coordinates(frames)[:, : core.coordinates.states]
-    if (lacking := ~np.isfinite(state).all(axis=0)).any():
+    if (lacking := ~np.isfinite(state.sum(axis=0))).any():
         names = np.array(core.coordinates.names[: len(lacking)])[lacking]
         raise InputError(
             f"initial lacks finite values for {listing(names)}. Give the whole state, or none of it."
@@ -266,14 +266,15 @@ def _state_of(core: Trajectories, frames: Array) -> Array:
     return state
 
 
-def _excursions(core: Trajectories, x: Array, drivers: Drivers, loud: bool) -> Array:
+def _excursions(core: Trajectories, x: Array, drivers: Drivers, loud: bool) -> Any:
     first = core.excursions(x)
     left = first < len(drivers.times)
     if loud and left.any():
         names = np.array([*core.coordinates.names[: core.coordinates.states], *drivers.names])
         warn(
-            f"At {left.any(axis=1).sum():,} of the {len(x):,} points, the trajectory leaves the training range of "
-            f"{listing(names[left.any(axis=0)])}, first at {drivers.time} {drivers.times[first.min()]}. From there "
-            "on the predictions are extrapolations, marked by their `outside`."
+            f"At {left.any(axis=1).sum():,} of the {len(x):,} points, the trajectory leaves the training "
+            f"range of {listing(names[left.any(axis=0)])}, first at {drivers.time} "
+            f"{drivers.times[first.min()]}. From there on the predictions are extrapolations, marked by "
+            "their `outside`."
         )
     return left.any(axis=1)

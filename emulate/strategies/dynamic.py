@@ -100,7 +100,7 @@ class Dynamic(Strategy):
         if self.states is None:
             return names
         wanted = self.states.split(",") if isinstance(self.states, str) else self.states
-        for name in wanted or [None]:
+        for name in wanted or [""]:
             check_choice("Each of states", name, names)
         return list(wanted)
 
@@ -119,10 +119,10 @@ class Dynamic(Strategy):
 
     def _learn(self, training: Training, values: Array, states: int, forcing: Array, seed: int) -> Dynamics:
         """`values` are the coordinates (n, T, r) of the runs."""
-        runs, length = values.shape[:2]
+        length = values.shape[1]
         drive = np.concatenate([forcing, np.repeat(training.x[:, None], length, axis=1)], axis=2)
         state = values[..., :states]
-        known = ~np.isnan(state).any(axis=2)
+        known = np.isfinite(state.sum(axis=2))
         stepped = known[:, :-1] & known[:, 1:]
         _check_counts(known, stepped)
 
@@ -180,14 +180,15 @@ def _held_out(training: Training, seed: int) -> Array:
 def _check_counts(known: Array, stepped: Array) -> None:
     if stepped.sum() < LEAST_ROWS or known[:, 0].sum() <= LEAST_DOF:
         raise InputError(
-            f"Too little to learn from: {stepped.sum()} steps have the whole state before and after them, and "
-            f"{known[:, 0].sum()} runs have it at the first time. Dynamic needs {LEAST_ROWS} and {LEAST_DOF + 1}. "
-            "Give longer runs, start them later, or leave variables with gaps out of states=."
+            f"Too little to learn from: {stepped.sum()} steps have the whole state before and after them, "
+            f"and {known[:, 0].sum()} runs have it at the first time. Dynamic needs {LEAST_ROWS} and "
+            f"{LEAST_DOF + 1}. Give longer runs, start them later, or leave variables with gaps out of "
+            "states=."
         )
     if not stepped.all():
         warnings.warn(
-            f"{np.count_nonzero(~stepped):,} of the {stepped.size:,} transitions lack part of the state, and were "
-            "left out.",
+            f"{np.count_nonzero(~stepped):,} of the {stepped.size:,} transitions lack part of the state, "
+            "and were left out.",
             DataWarning,
             stacklevel=2,
         )

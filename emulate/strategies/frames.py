@@ -5,7 +5,7 @@ Shapes: n runs, T times, d outputs, c cells in a frame, r coordinates.
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -30,9 +30,10 @@ def time_axis(grids: tuple[Grid, ...], name: str | None) -> str:
     if not found:
         found = ["dim_1"] if "dim_1" in axes else list(axes)
     if len(found) != 1 or found[0] not in axes:
+        fault = "cannot tell which it is" if name is None else f"{name!r} is not one"
         raise InputError(
-            f"Dynamic needs outputs with a time dimension, and {'cannot tell which it is' if name is None else f'{name!r} is not one'}. "
-            f"Besides the runs they have {list(axes)}. Give trajectories, and name it as in Dynamic(time='year')."
+            f"Dynamic needs outputs with a time dimension, and {fault}. Besides the runs they have "
+            f"{list(axes)}. Give trajectories, and name it as in Dynamic(time='year')."
         )
     if timeless := [grid.name for grid in grids if found[0] not in [axis.name for axis in grid.axes]]:
         raise InputError(f"The outputs {timeless} do not lie along {found[0]!r}. Leave them out of y.")
@@ -96,7 +97,7 @@ class Coordinates:
 
     @classmethod
     def learn(
-        cls, frames: Array, labels: Array, is_state: Array, components: object, rng: np.random.Generator
+        cls, frames: Array, labels: Array, is_state: Array, components: Any, rng: np.random.Generator
     ) -> "Coordinates":
         """Reduce the state's cells and the others apart. `labels` (c,) name each cell's variable."""
         flat = frames.reshape(-1, frames.shape[2])
@@ -121,7 +122,7 @@ class Coordinates:
         return values
 
 
-def check_components(components: object) -> None:
+def check_components(components: Any) -> None:
     """Refuse what is neither "auto", a count nor a share."""
     count = isinstance(components, Integral) and 1 <= int(components) <= MOST_COORDINATES
     if not (count or components == "auto" or (isinstance(components, Real) and 0 < float(components) < 1)):
@@ -131,18 +132,20 @@ def check_components(components: object) -> None:
         )
 
 
-def _reduce(flat: Array, cells: Array, labels: Array, components: object, rng: np.random.Generator) -> _Part:
-    """The cells that vary, if they are few, and else their principal components with the variables balanced."""
+def _reduce(flat: Array, cells: Array, labels: Array, components: Any, rng: np.random.Generator) -> _Part:
+    """The cells that vary, if few; else their principal components, with the variables balanced."""
     whole = np.flatnonzero(~np.isnan(flat).any(axis=1, where=np.isin(np.arange(flat.shape[1]), cells)))
     if not len(whole):
         raise InputError(
-            f"No run has every cell of {sorted(set(labels.tolist()))} at any one time. Mask the cells that some runs "
-            "or times lack, as in y.where(y.notnull().all(('run', 'time')))."
+            f"No run has every cell of {sorted(set(labels.tolist()))} at any one time. Mask the cells that "
+            "some runs or times lack, as in y.where(y.notnull().all(('run', 'time')))."
         )
     offset, none = flat[whole[0], cells], np.zeros(len(cells))
     ends = np.stack([np.nanmin(flat, axis=0), np.nanmax(flat, axis=0)])[:, cells]
     moving = np.flatnonzero(varies(ends))
-    plain = PLAIN_CELLS if components == "auto" else components if isinstance(components, Integral) else 0
+    plain: Any = (
+        PLAIN_CELLS if components == "auto" else components if isinstance(components, Integral) else 0
+    )
     if len(moving) <= plain:
         basis = (moving[:, None] == np.arange(len(cells))).astype(float)
         within = np.arange(len(labels)) - [np.argmax(labels == label) for label in labels]
@@ -165,7 +168,7 @@ def _reduce(flat: Array, cells: Array, labels: Array, components: object, rng: n
     kept = min(
         plain if isinstance(components, Integral) else kept,
         most,
-        np.count_nonzero(singular > 1e-7 * singular[0]),
+        int(np.sum(singular > 1e-7 * singular[0])),
     )
     axes = axes[:kept] * varies(ends)
     projection, basis = (axes / scale).T, axes * scale

@@ -1,6 +1,6 @@
 """Running a learned step through time: along exact paths, or by propagating moments.
 
-Shapes: c draws, m points, T times, s state coordinates, r coordinates in all, a drivers (forcing, then inputs).
+Shapes: c draws, m points, T times, r coordinates of which s are the state, a drivers (forcing and inputs).
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ Iterate = Callable[[Array, Array | None, Array], Array]
 @storable("dynamics")
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """state[t] = state[t − 1] + change(state[t − 1], drivers[t]), and the rest = readout(state[t], drivers[t])."""
+    """s[t] = s[t − 1] + change(s[t − 1], drivers[t]) for the state; the rest = readout(s[t], drivers[t])."""
 
     starts: tuple[Regression, ...]  # the first state, from the first drivers
     changes: tuple[Regression, ...]
@@ -49,9 +49,9 @@ class Dynamics:
 
     def central(self, drive: Array, initial: Array | None) -> Array:
         """The (m, T, r) path that the mean functions take."""
-        means = ([Surfaces.mean_of(each.process) for each in part] for part in self._parts)
+        means = [[Surfaces.mean_of(each.process) for each in part] for part in self._parts]
         still = np.zeros((1, 1, drive.shape[1], len(self.changes) + len(self.readouts)))
-        return self._follow(*means, drive, initial, still)[0]
+        return self._follow(means, drive, initial, still)[0]
 
     def by_simulation(self, count: int, rng: np.random.Generator, mirrored: bool) -> Iterate:
         """Each path keeps to its own draw of every function, and meets fresh noise only from the nuggets."""
@@ -64,8 +64,8 @@ class Dynamics:
             normals = mirror(normals) if mirrored else normals
 
             def follow(draws: slice) -> None:
-                own = ([each.subset(draws) for each in part] for part in drawn)
-                paths[draws] = self._follow(*own, drive, initial, normals[draws])
+                own = [[each.subset(draws) for each in part] for part in drawn]
+                paths[draws] = self._follow(own, drive, initial, normals[draws])
 
             paths = np.empty_like(normals)
             map_threads(follow, blocks(count, len(drive), ROWS_PER_TASK))
@@ -112,7 +112,7 @@ class Dynamics:
         return iterate
 
     def scaled(self, factors: Array) -> "Dynamics":
-        """With the errors of each of the r coordinates taken to be this many times what its process expects."""
+        """With each coordinate's errors taken to be this many times what its process expects."""
         learned = [
             replace(each, scale=float(factor))
             for each, factor in zip(self.changes + self.readouts, factors, strict=True)
@@ -148,14 +148,9 @@ class Dynamics:
         return self.starts, self.changes, self.readouts
 
     def _follow(
-        self,
-        starts: list[Surfaces],
-        changes: list[Surfaces],
-        readouts: list[Surfaces],
-        drive: Array,
-        initial: Array | None,
-        normals: Array,
+        self, parts: list[list[Surfaces]], drive: Array, initial: Array | None, normals: Array
     ) -> Array:
+        starts, changes, readouts = parts
         count, states = len(normals), len(changes)
         drivers = np.broadcast_to(drive, (count, *drive.shape))
         if initial is None:

@@ -107,7 +107,7 @@ class Trajectories(Posterior):
         return lambda x: functions(x) - self.latent_mean(x)
 
     def excursions(self, x: Array) -> Array:
-        """The first time (m, s + f) at which each state or forcing is outside the training range, or else T."""
+        """The first time (m, s + f) that each state or forcing is outside the training range, or T."""
         low, high = widened(self.dynamics.low, self.dynamics.high, MARGIN)
 
         def first(rows: slice) -> Array:
@@ -120,7 +120,7 @@ class Trajectories(Posterior):
         return np.vstack([np.empty((0, len(low)), dtype=int), *map_threads(first, self._blocks(x, 1))])
 
     def one_step(self, x: Array, y: Array) -> Moments:
-        """The (m, d) outputs at each time, from the state in the runs `y` one step earlier; NaN at the first."""
+        """The (m, d) outputs from the state of the runs `y` one step earlier; NaN at the first time."""
         states, drive = self.coordinates.states, self._scenarios(x)[0]
         known = self.coordinates(self.index.frames(y, drive.shape[1]))[..., :states]
         run, time = np.nonzero(~np.isnan(known[:, :-1]).any(axis=2))
@@ -161,7 +161,7 @@ class Trajectories(Posterior):
         way = self.dynamics.by_simulation if self.propagation == "simulation" else self.dynamics.by_moments
         iterate = way(count, rng, mirrored)
         sources = count // 2 if mirrored else count
-        shared = rng.standard_normal((sources, 1, *shape)) if mirrored else None
+        shared = rng.standard_normal((sources * mirrored, 1, *shape))
         noise = None if mirrored else white_noise(count, shape[0] * shape[1], rng)
 
         def paths(x: Array) -> Array:
@@ -180,8 +180,8 @@ class Trajectories(Posterior):
             and max(len(self.forcing), 1 if self.initial is None else len(self.initial)) > 1
         ):
             raise InputError(
-                "The training runs had different forcings, so there is none to assume. Pass forcing=, or fix one "
-                "with emulator.under(forcing=...)."
+                "The training runs had different forcings, so there is none to assume. Pass forcing=, or "
+                "fix one with emulator.under(forcing=...)."
             )
         own = x[:, -1].astype(int) if x.shape[1] > self.inputs else np.zeros(len(x), dtype=int)
         inputs = np.broadcast_to(x[:, None, : self.inputs], (len(x), self.forcing.shape[1], self.inputs))
@@ -190,12 +190,13 @@ class Trajectories(Posterior):
 
     def _report_divergence(self, states: Array) -> None:
         low, high = self.dynamics.limits
-        lost = ((states <= low) | (states >= high)).any(axis=3)
+        lost: Any = ((states <= low) | (states >= high)).any(axis=3)
         if lost.any():
             warnings.warn(
                 f"{lost.any(axis=2).sum():,} of {lost[..., 0].size:,} paths diverge, the first after "
-                f"{lost.any(axis=(0, 1)).argmax():,} steps. They are held far outside the training range, and "
-                "results from there on mean little. Add runs that reach those states, or shorten the forcing.",
+                f"{lost.any(axis=(0, 1)).argmax():,} steps. They are held far outside the training range, "
+                "and results from there on mean little. Add runs that reach those states, or shorten the "
+                "forcing.",
                 DataWarning,
                 stacklevel=2,
             )

@@ -91,7 +91,7 @@ class Transitions:
         return Learned(Regression(final, error=error(best)), Regression(process))
 
     def _chosen(self, model: Model, shuffled: Array, size: int) -> Array:
-        """Half at random, to be accurate where runs spend their time; the rest where those leave most doubt."""
+        """Half at random, to be accurate where runs spend their time; half where those leave doubt."""
         if len(shuffled) <= size:
             return shuffled
         pool = shuffled[: max(POOL_ROWS, 2 * size)]

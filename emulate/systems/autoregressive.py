@@ -22,7 +22,7 @@ from emulate.systems.model import PATHS, System
 from emulate.systems.records import Record
 
 AHEAD_PATHS = 100
-# Paths are held this many widths beyond the measured range, and further for each width that inputs pass theirs.
+# Paths are held this many widths beyond the measured range, and further for each that inputs pass theirs.
 REACH, EXCESS_REACH = 0.5, 4.0
 HELD_SHARE = 0.05
 # How often NARMAX estimates its errors anew and refits.
@@ -39,7 +39,7 @@ class Autoregression(System):
 
     @classmethod
     def learn(cls, records: list[Record], lags: Lags, gp: GP, seed: int) -> "Autoregression":
-        """Fit without the errors, which are unknown, and then with the last fit's (extended least squares)."""
+        """Fit without the unknown errors, and then with the last fit's (extended least squares)."""
         x, y = replace(lags, errors=0).rows(records)
         known = [complete(x, y[:, [column]]) for column in range(y.shape[1])]
         require_rows(min(rows.sum() for rows in known), lags)
@@ -103,8 +103,8 @@ class Autoregression(System):
         # Without outputs fed back nothing runs away, and without inputs this is a model of bounded noise.
         if held.mean() > HELD_SHARE and self.lags.outputs and u.shape[1]:
             warn(
-                f"{held.sum()} of {len(held)} paths ran far outside the measured outputs, and were held back. "
-                "The model is unsure under these inputs: try NOE, or fewer lags."
+                f"{held.sum()} of {len(held)} paths ran far outside the measured outputs, and were held "
+                "back. The model is unsure under these inputs: try NOE, or fewer lags."
             )
         return run.values[:, 0]
 

@@ -55,7 +55,7 @@ class Committee:
         """
 
         def between(ends: tuple[float, float]) -> Array:
-            return np.exp(rng.uniform(*np.log(ends), (size, 1)))
+            return np.exp(rng.uniform(np.log(ends[0]), np.log(ends[1]), (size, 1)))
 
         rows = rng.permutation(len(x))[:CANDIDATE_ROWS]
         guess = fit_model(GP(kernel, warp=False), x[rows[:GUESS_ROWS]], y[rows[:GUESS_ROWS]])

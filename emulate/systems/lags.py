@@ -33,7 +33,7 @@ def lag_gp() -> GP:
 @storable("lags")
 @dataclass(frozen=True)
 class Lags:
-    """y[t] depends on y[t − outputs : t], errors[t − errors : t] and u[t − delay − inputs : t − delay + 1]."""
+    """y[t] depends on this many earlier outputs and errors, on u[t − delay] and on the inputs before it."""
 
     outputs: int
     inputs: int
@@ -82,7 +82,15 @@ class LaggedModel(DrivenModel):
     delay: int = 0
 
     # The (outputs, inputs) to choose from, simplest first. The long ones of the inputs cover dead times.
-    candidates: ClassVar = ((1, 1), (2, 2), (3, 3), (5, 5), (10, 10), (3, 20), (10, 30))
+    candidates: ClassVar[tuple[tuple[int, int], ...]] = (
+        (1, 1),
+        (2, 2),
+        (3, 3),
+        (5, 5),
+        (10, 10),
+        (3, 20),
+        (10, 30),
+    )
 
     @property
     def lags_(self) -> Lags:
@@ -102,7 +110,8 @@ class LaggedModel(DrivenModel):
         chosen = best_lags(list(dict.fromkeys(options)), records, self.seed)
         if short := sum(len(each) <= chosen.span and not np.isnan(each.y).all() for each in records):
             warn(
-                f"{short} stretches of {chosen.span} steps or fewer are too short for the lags, and were left out."
+                f"{short} stretches of {chosen.span} steps or fewer are too short for the lags, and were "
+                "left out."
             )
         return replace(chosen, errors=errors)
 
@@ -137,7 +146,7 @@ def best_lags(options: list[Lags], records: list[Record], seed: int) -> Lags:
 
 def complete(x: Array, y: Array) -> Array:
     """Which rows have no gaps."""
-    return ~(np.isnan(x).any(axis=1) | np.isnan(y).any(axis=1))
+    return ~np.isnan(x.sum(axis=1) + y.sum(axis=1))
 
 
 def require_rows(count: int, lags: Lags) -> None:
@@ -161,9 +170,9 @@ def _before(values: Array, lags: int) -> Array:
 def _refuse_unusable(lags: Lags, records: list[Record]) -> None:
     if (width := lags.width(records[0])) > MOST_REGRESSORS:
         raise InputError(
-            f"These lags of {records[0].u.shape[1]} inputs and {records[0].y.shape[1]} outputs make {width:,} "
-            f"regressors, past the limit of {MOST_REGRESSORS}. Check that time runs down the rows, use fewer "
-            "lags, or emulate a field with Dynamic."
+            f"These lags of {records[0].u.shape[1]} inputs and {records[0].y.shape[1]} outputs make "
+            f"{width:,} regressors, past the limit of {MOST_REGRESSORS}. Check that time runs down the "
+            "rows, use fewer lags, or emulate a field with Dynamic."
         )
     require_rows(sum(max(len(record) - lags.span, 0) for record in records), lags)
 

@@ -103,8 +103,9 @@ class DrivenModel(SeriesModel, ABC):
         u_seen, y_seen = (np.vstack([getattr(each, name) for each in self.records_]) for name in "uy")
         if (lost := _outside(draws, y_seen, DIVERGED_SPANS)).any():
             warn(
-                f"{lost.any(axis=1).sum()} of {len(lost)} paths diverge far beyond the measured outputs, the first "
-                f"at {timeline.times[lost.any(axis=0).argmax()]}. Use fewer lags, or train on inputs like these."
+                f"{lost.any(axis=1).sum()} of {len(lost)} paths diverge far beyond the measured outputs, "
+                f"the first at {timeline.times[lost.any(axis=0).argmax()]}. Use fewer lags, or train on "
+                "inputs like these."
             )
         beyond = _outside(drive[timeline.steps], u_seen, MARGIN) | _outside(
             draws.mean(axis=0), y_seen, MARGIN
@@ -177,7 +178,7 @@ class DrivenModel(SeriesModel, ABC):
         layout = self.outputs_.layout
         table = pd.DataFrame(u, labels[0] if len(labels) == 1 else None, self.inputs_.names)
         check = Validation(on_series(y, mean, std, layout.variables), layout, table, repr(self))
-        ahead = replace(check, trial=on_series(y, *one_step, layout.variables))
+        ahead = replace(check, trial=on_series(y, one_step[0], one_step[1], layout.variables))
         errors = pd.DataFrame(
             (y - one_step[0]) / np.maximum(one_step[1], 1e-300), columns=self.outputs_.names
         )
@@ -258,7 +259,7 @@ def _without_input_gaps(records: list[Record]) -> list[Record]:
         known = ~np.isnan(record.u).any(axis=1)
         edges = np.flatnonzero(np.diff(known, prepend=False, append=False))
         pieces += [record[start:stop] for start, stop in edges.reshape(-1, 2)]
-        lost += np.count_nonzero(~np.isnan(record.y[~known]).all(axis=1))
+        lost += int(np.count_nonzero(~np.isnan(record.y[~known]).all(axis=1)))
     if lost:
         warn(f"u is missing at {lost:,} times where y is not. The fit leaves out those times.")
     return pieces
@@ -278,7 +279,7 @@ def _bridged(u: Array) -> Array:
     )
 
 
-def _outside(values: Array, seen: Array, spans: float) -> Array:
+def _outside(values: Array, seen: Array, spans: float) -> Any:
     low, high = widened(np.nanmin(seen, axis=0), np.nanmax(seen, axis=0), spans)
     return ((values <= low) | (values >= high)).any(axis=-1, where=low < high)
 

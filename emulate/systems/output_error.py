@@ -58,9 +58,9 @@ class Plant:
     def simulate(self, u: Array, initial: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The (T, k) median, and (count, T, k) draws of its error.
 
-        A draw is one member's distance from the median, plus that member's first-order response to a draw of
-        its weights and of the noise in `initial`. Run exactly, such draws often leave the narrow curved valley
-        of good fits and diverge.
+        A draw is one member's distance from the median, plus that member's first-order response to a draw
+        of its weights and of the noise in `initial`. Run exactly, such draws often leave the narrow curved
+        valley of good fits and diverge.
         """
         known = (initial - self.centre.y) / self.scale.y
         measured = np.pad(known, ((0, len(u) - len(known)), (0, 0)), constant_values=np.nan)
@@ -122,7 +122,7 @@ class OutputError(System):
         return median + mirror(errors)
 
     def ahead(self, record: Record, steps: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Measurements say nothing about white noise to come, so without a model of it this is a simulation."""
+        """White noise cannot be forecast, so without a model of the noise this is a simulation."""
         median, errors = self.plant.simulate(record.u, record.y[: self.memory], PATHS, rng)
         mean, variance = np.zeros_like(median), self._noise + np.mean(errors**2, axis=0)
         if self.disturbance is not None:
@@ -166,7 +166,7 @@ class NOE(LaggedModel):
     horizon
         Steps simulated from each measured start in training. None: 100, and 1,000 for half the members.
     members
-        How many processes, with different hyperparameters, to take the median of. None: fewer for long records.
+        How many differently tuned processes to take the median of. None: 24, or fewer for long records.
     kernel
         As for `GP`.
     """
@@ -233,7 +233,7 @@ class NOE(LaggedModel):
 @storable("box_jenkins")
 @dataclass(eq=False, repr=False)
 class BoxJenkins(NOE):
-    """NOE with a separate model of the noise: a Gaussian process of its last `noise_lags` values and errors."""
+    """NOE with a model of the noise: a Gaussian process of its last `noise_lags` values and errors."""
 
     _: KW_ONLY
     noise_lags: int = 2

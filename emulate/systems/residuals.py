@@ -30,7 +30,7 @@ class Check(NamedTuple):
 
 def whiteness(errors: Array, lags: int) -> Check:
     """The Ljung-Box test of errors, which may have gaps, against their own past."""
-    count = np.count_nonzero(~np.isnan(errors))
+    count = int(np.count_nonzero(~np.isnan(errors)))
     own = _correlations(errors, errors, lags)[1:]
     present = (~np.isnan(errors)).astype(float)
     pairs = np.maximum(_lagged_sums(present, present, lags)[1:].round(), 1)

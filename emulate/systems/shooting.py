@@ -126,7 +126,7 @@ def lengthen(committee: Committee, records: list[Record], lags: Lags, first: int
 
 
 def train(committee: Committee, segments: Segments, iterations: int) -> Trained:
-    """Lower the simulation error plus the prior's penalty, and set each amplitude by the evidence (MacKay)."""
+    """Lower the simulation error plus the prior's penalty; set amplitudes by the evidence (MacKay)."""
     values = segments.simulate(committee)
     counts, damping = segments.counts, np.zeros(len(committee))
     for _ in range(iterations):

@@ -89,8 +89,20 @@ def test_every_form_of_forcing_gives_the_same(emulator):
     expected = emulator.predict(NEW, forcing=push).mean
     table = push.to_dataframe()
     each = push.expand_dims(run=3)
-    for form in (push.values, list(push.values), push.values[:, None], table, table.reset_index(), table["push"],
-                 {"push": push.values}, push.to_dataset(), push.rename(year="time"), each, each.T, each.values):  # fmt: skip
+    for form in (
+        push.values,
+        list(push.values),
+        push.values[:, None],
+        table,
+        table.reset_index(),
+        table["push"],
+        {"push": push.values},
+        push.to_dataset(),
+        push.rename(year="time"),
+        each,
+        each.T,
+        each.values,
+    ):
         xr.testing.assert_allclose(emulator.predict(NEW, forcing=form).mean, expected, atol=1e-6)
 
 
