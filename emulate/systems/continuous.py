@@ -119,7 +119,7 @@ class ContinuousModel(SeriesModel, ABC):
             mean, variance = posterior.predict(at[rows])
         layout = self.outputs_.layout
         trial = on_series(y[rows], mean, np.sqrt(variance + posterior.noise), layout.variables)
-        fitted = pd.Series(self.summary(), name="value").map(str).to_frame()
+        fitted = pd.json_normalize(self.summary(), sep=" ").map(str).T.set_axis(["value"], axis=1)
         return Validation(trial, layout, pd.DataFrame(index=times[rows]), repr(self), {"Fitted": fitted})
 
     def plot(self, t: Any = None, variable: str | int = 0) -> "Figure":

@@ -13,6 +13,7 @@ from emulate.gp.learners import DRAWS, Learner
 from emulate.gp.moment_filter import Gaussians
 from emulate.gp.moments import Matched, match_moments
 from emulate.gp.rollout import rollout, starting_at, widened
+from emulate.labels.wording import warn
 from emulate.state import storable
 from emulate.systems.filtering import StateSystem, anchor_steps, mixed, variances
 from emulate.systems.records import Record
@@ -152,6 +153,12 @@ class HiddenSystem(StateSystem):
             limits=(self.limits[0, models, None], self.limits[1, models, None]),
         )
         y = np.concatenate([states[:, None, : len(scale)], run.values[:, 0, :, : len(scale)]], axis=1)
+        low, high = self.limits[:, models, None, : len(scale)]
+        if (held := (((y == low) | (y == high)) & (high < FARTHEST)).any(axis=(1, 2)).mean()) > 0.5:
+            warn(
+                f"{held:.0%} of the paths were held at the edge of the training outputs, since the model "
+                "drifts. If the system really leaves that range, model the differences of y."
+            )
         for j, (variance, memory) in enumerate(zip(self.discrepancy, self.persistence, strict=True)):
             y[..., j] += signal.lfilter(
                 [np.sqrt(variance * (1 - memory**2))], [1, -memory], rng.standard_normal(y.shape[:2])

@@ -119,3 +119,21 @@ def test_refusals(options, steps, message):
 def test_a_constant_output_is_refused():
     with pytest.raises(em.InputError, match="Column 0 of y is constant"):
         StateSpace().fit(np.arange(50), np.ones(50))
+
+
+def test_an_integrator_is_followed_beyond_the_training_range():
+    rng = np.random.default_rng(0)
+    u = np.append(rng.normal(size=120), np.ones(40))
+    y = rng.normal(np.cumsum(u), 0.1)
+    model = StateSpace(1, features=8, sweeps=3).fit(u[:120], y[:120])
+    assert y[-1] > y[:120].max() + np.ptp(y[:120])
+    assert model.simulate(u[110:], initial=y[110:120]).mean[-1] == pytest.approx(y[-1], rel=0.1)
+
+
+def test_paths_that_are_held_at_the_training_range_are_reported():
+    rng = np.random.default_rng(0)
+    u, y = rng.normal(size=300), np.cumsum(rng.normal(size=80))
+    model = StateSpace(1, features=4, sweeps=2).fit(u[:80], y)
+    model.system_.limits[..., 0] = [[-0.5], [0.5]]
+    with pytest.warns(em.DataWarning, match="held at the edge"):
+        model.simulate(u)
