@@ -25,7 +25,7 @@ def calibrate(
     ] = None,
     report: Page = None,
     steps: Annotated[
-        int | None, Option(metavar="N", help="The most steps of the chains. Default: 2000.")
+        int | None, Option(metavar="N", help="The most steps of the chains. Default: 5000.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

@@ -129,6 +129,6 @@ def _size(text: str, observed: "xr.DataArray", dataset: "xr.Dataset", decimal: s
         number = float(text.removesuffix("%"))
     except ValueError:
         raise InputError(
-            f"{text!r} is not a number such as 0.5, a share such as 5%, a variable of the observations or a file."
+            f"{text!r} is no size. Give a number, a share such as 5%, a variable of OBSERVED or a file."
         ) from None
     return abs(observed) * number / 100 if text.endswith("%") else number

@@ -27,7 +27,7 @@ def sobol(
     second: Annotated[bool, Option("--second", help="Also find second-order indices.")] = False,
     interval: Annotated[float, Option(metavar="LEVEL", help="The level of the intervals.")] = 0.95,
     n: Annotated[
-        int | None, Option("--points", "-n", metavar="N", help="Base points. Default: 4096.")
+        int | None, Option("--points", "-n", metavar="N", help="Base points. Default: 8192.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

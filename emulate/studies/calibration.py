@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 WALKERS, WALKERS_PER_INPUT, MOST_WALKERS = 128, 8, 4096
-STEPS, ITERATED_STEPS, MOST_STEPS = 2000, 100, 100_000
-PARTICLES_PER_WALKER, CANDIDATES_PER_WALKER = 2, 16
+STEPS, ITERATED_STEPS, MOST_STEPS = 5000, 100, 100_000
+MOST_VALUES = 10**8
+PARTICLES_PER_WALKER, CANDIDATES_PER_PARTICLE = 2, 8
+DIFFERENCE = 0.01
 # Points that share one draw of the emulator's error, in a posterior prediction.
 POINTS_PER_DRAW = 4
 # A misfit that is less likely than this, even if the emulator is at its worst, is reported.
@@ -58,31 +60,46 @@ def calibrate(
         patterns: Errors that observations share, such as a bias: fields of one standard deviation each.
         space: The prior. Inputs that it leaves out are uniform over their training ranges.
         walkers: How many chains move together; by default 128, or 8 for each input if that is more.
-        steps: The most steps that they take, 2,000 by default. They stop sooner once they have converged.
+        steps: The most steps that they take, 5,000 by default. They stop sooner once they have converged.
     """
     domain, seed = Domain.of(emulator, space), whole_seed(seed)
     width = len(domain.space)
     walkers = max(WALKERS, WALKERS_PER_INPUT * width) if walkers is None else walkers
-    steps = (ITERATED_STEPS if domain.iterated else STEPS) if steps is None else steps
     check_count("walkers", walkers, 2 * width + 6, MOST_WALKERS)
-    check_count("steps", steps, 10, min(MOST_STEPS, 10**8 // (walkers * width)))
+    most = min(MOST_STEPS, MOST_VALUES // (walkers * width))
+    steps = min(ITERATED_STEPS if domain.iterated else STEPS, most) if steps is None else steps
+    check_count("steps", steps, 10, most)
     observations = Observations.read(domain.outputs, observed, error, discrepancy, patterns)
-    misfit = Misfit.of(domain.posterior, observations, domain.probes())
-
-    def log_likelihood(unit: Array) -> Array:
-        return np.nan_to_num(misfit.log_likelihood(domain.points(unit)), nan=-np.inf, neginf=-np.inf)
-
     rng = np.random.default_rng(seed)
     with single_threaded():
-        unit = sobol_points(CANDIDATES_PER_WALKER * walkers, width, rng)
-        near = temper(
-            Population(unit, log_likelihood(unit)), log_likelihood, PARTICLES_PER_WALKER * walkers, rng
-        )
-        chains = run_chains(log_likelihood, rng.permutation(near.unit)[:walkers], steps, rng)
+        misfit = _localised(domain, Misfit.of(domain, observations), walkers, rng)
+        near = _approach(domain, misfit, PARTICLES_PER_WALKER * walkers, rng)
+        start = rng.permutation(near.unit)[:walkers]
+        chains = run_chains(partial(_log_likelihood, domain, misfit), start, steps, rng)
     result = Calibration(domain, misfit, chains, seed)
     for problem in result.problems:
         warn(problem)
     return result
+
+
+def _log_likelihood(domain: Domain, misfit: Misfit, unit: Array) -> Array:
+    """Inputs at which a derived output is undefined are impossible."""
+    values = misfit.log_likelihood(domain.points(unit))
+    return np.where(np.isnan(values), -np.inf, values)
+
+
+def _approach(domain: Domain, misfit: Misfit, size: int, rng: np.random.Generator) -> Population:
+    """Points that roughly follow the posterior, however narrow it is."""
+    function = partial(_log_likelihood, domain, misfit)
+    unit = sobol_points(CANDIDATES_PER_PARTICLE * size, len(domain.space), rng)
+    return temper(Population(unit, function(unit)), function, size, rng)
+
+
+def _localised(domain: Domain, misfit: Misfit, size: int, rng: np.random.Generator) -> Misfit:
+    """The misfit, with the errors that mimic a change of the inputs near the best match."""
+    unit, values = _approach(domain, misfit, size, rng)
+    centre, steps = unit[[values.argmax()]], DIFFERENCE * np.eye(unit.shape[1])
+    return misfit.with_mimicry(*(domain.points(np.clip(centre + step, 0, 1)) for step in (0, -steps, steps)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,7 +134,8 @@ class Calibration:
             problems.append(
                 f"The chains have not converged in {self.chains.steps:,} steps: R-hat is up to "
                 f"{self.chains.r_hat.max():.2f} (at most {MOST_R_HAT} is needed), with "
-                f"{self.chains.effective.min():.0f} effective draws (at least {LEAST_EFFECTIVE}). Raise steps=."
+                f"{self.chains.effective.min():.0f} effective draws (at least {LEAST_EFFECTIVE}). "
+                "Raise steps=."
             )
         distance = self.misfit.axes(self.domain.inputs.encode(self.best)).distance(SCALES[-1])[0]
         if distance > special.chdtri(count, MISFIT_LEVEL):
@@ -156,9 +174,7 @@ class Calibration:
         check_count("n", n, 2 * POINTS_PER_DRAW, 100_000)
         domain = self.domain if emulator is None else Domain.of(emulator, self.domain.space, quiet=True)
         if n * domain.outputs.size > 10**9:
-            raise InputError(
-                f"{n:,} draws of {domain.outputs.size:,} outputs are too many. Lower n, or derive()."
-            )
+            raise InputError(f"{n:,} draws of {domain.outputs.size:,} outputs are too many. Lower n.")
         x, rng = domain.inputs.encode(self.sample(n)), np.random.default_rng(self.seed)
         with single_threaded():
             parts = np.array_split(x, n // POINTS_PER_DRAW)
@@ -166,7 +182,7 @@ class Calibration:
         return Prediction.from_draws(domain.outputs, {}, draws)
 
     def to_dataset(self) -> xr.Dataset:
-        """Each input along "chain" and "draw". A category is its number, and its attributes give the names."""
+        """Each input along "chain" and "draw", as ArviZ takes them. A category is its level's number."""
         shape, inputs = self.chains.log_likelihood.shape, self.domain.inputs
         if clashes := {"chain", "draw"} & set(inputs.names):
             raise InputError(
@@ -191,7 +207,13 @@ class Calibration:
             ),
             "observed_data": observations.layout.to_dataset(observations.values, {}),
         }
-        return xr.DataTree.from_dict(groups)
+        # In a tree, a slash would start a path.
+        return xr.DataTree.from_dict(
+            {
+                group: data.rename({name: str(name).replace("/", "_per_") for name in data.data_vars})
+                for group, data in groups.items()
+            }
+        )
 
     def plot(self, inputs: Sequence[str] | None = None) -> "Figure":
         """The posterior of each input against its prior, and of each pair."""

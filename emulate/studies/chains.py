@@ -48,10 +48,10 @@ def run_chains(log_likelihood: Function, start: Array, most_steps: int, rng: np.
     with progress("Calibrating", most_steps) as advance:
         while True:
             goal = min(max(FIRST_STEPS, int(GROWTH * sampler.iteration)), most_steps)
-            for state in sampler.sample(
-                state, iterations=goal - sampler.iteration, skip_initial_state_check=True
-            ):
+            steps = sampler.sample(state, iterations=goal - sampler.iteration, skip_initial_state_check=True)
+            for _ in steps:
                 advance()
+            state = sampler.get_last_sample()
             chains = _kept(sampler)
             if chains.converged or goal == most_steps:
                 return chains

@@ -31,8 +31,7 @@ class Conflict:
     @classmethod
     def of(cls, wave: Wave, closest: pd.DataFrame, explored: pd.DataFrame) -> "Conflict":
         """Diagnose a wave at the one row of `closest`. `explored` are inputs from all over the space."""
-        names = list(wave.domain.inputs.names)
-        best, others = (wave.domain.inputs.encode(table[names]) for table in (closest, explored))
+        best, others = map(wave.domain.inputs.encode, (closest, explored[wave.knows(explored)]))
         table = _worst(wave.misfit, best, np.vstack([best, others]))
         return cls(
             closest.iloc[0].rename("closest"), table, _representable(wave.misfit), _needed(wave, closest)
@@ -49,9 +48,7 @@ class Conflict:
                 "Check those observations and their units, or widen the space."
             )
         if len(torn):
-            lines.append(
-                f"Some inputs match {listing(torn, 4, quoted=False)}, but none match the other observations too."
-            )
+            lines.append(f"Some inputs match {listing(torn, 4, quoted=False)}, but not the rest as well.")
         if not len(missed):
             lines.append("No observation is far off by itself; their misses are too large together.")
         if not self.representable:
@@ -85,7 +82,7 @@ def _worst(misfit: Misfit, best: Array, explored: Array) -> pd.DataFrame:
 
 
 def _representable(misfit: Misfit) -> bool:
-    """Whether the error of reconstruction alone is within the bound (Salter and Williamson's terminal case)."""
+    """Whether the error of reconstruction alone is within the bound (Salter and Williamson)."""
     posterior, observations = misfit.posterior, misfit.observations
     if posterior.basis.shape[0] >= len(observations):
         return True
@@ -99,7 +96,7 @@ def _representable(misfit: Misfit) -> bool:
 def _needed(wave: Wave, closest: pd.DataFrame) -> dict[str, float]:
     """The least multiple of each variable's typical miss that lets the closest inputs pass."""
     observations = wave.observations
-    misses = wave.misfit.moments(wave.domain.inputs.encode(closest[list(wave.domain.inputs.names)])).mean[0]
+    misses = wave.misfit.moments(wave.domain.inputs.encode(closest)).mean[0]
     misses = np.nan_to_num(misses - observations.values)
     typical = np.empty(len(observations))
     for part in observations.variables.values():

@@ -1,5 +1,6 @@
 """An emulator, and the space of inputs that a study explores with it."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,19 +28,22 @@ class Domain:
     inputs: InputLayout
     outputs: OutputLayout
     space: Space
+    runs: int  # that the emulator was trained on
 
     @classmethod
     def of(cls, emulator: Emulator, space: Any = None, *, quiet: bool = False) -> "Domain":
-        """Inputs that `space` leaves out span their training ranges. Unless `quiet`, warn of leaving those."""
+        """Inputs that `space` lacks span their training ranges. Unless `quiet`, warn of leaving those."""
         whole = Space.of(emulator, space)
-        domain = cls(emulator.posterior_, emulator.inputs_, emulator.outputs_, whole)
+        domain = cls(
+            emulator.posterior_, emulator.inputs_, emulator.outputs_, whole, len(emulator.training_.x)
+        )
         if len(getattr(core_of(domain.posterior), "forcing", ())) > 1:
             raise InputError(
                 "The training runs had different forcings, so the study has none to assume. "
                 "Give it emulator.under(forcing)."
             )
         if not quiet:
-            domain.inputs.warn_of_extrapolation(domain.probes(), len(emulator.training_.x))
+            domain.inputs.warn_of_extrapolation(domain.probes(), domain.runs)
         return domain
 
     @property
@@ -78,3 +82,9 @@ def quantile_table(samples: pd.DataFrame, quantiles: dict[str, float]) -> pd.Dat
     """Named quantiles of each numeric input."""
     table = samples.select_dtypes("number").astype(float).quantile(list(quantiles.values())).T
     return table.set_axis(list(quantiles), axis=1).rename_axis("parameter")
+
+
+def within(table: pd.DataFrame, categories: Mapping[str, Collection[Any]]) -> Array:
+    """Which rows have only the given levels of each category."""
+    known = [table[name].isin(levels) for name, levels in categories.items()]
+    return np.all([np.ones(len(table), dtype=bool), *known], axis=0)

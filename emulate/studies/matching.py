@@ -1,7 +1,7 @@
 """History matching: ruling out the inputs that cannot have produced the observations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,12 +13,13 @@ import pandas as pd
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
 from emulate.ensembles.designs import appended, sobol_points
+from emulate.ensembles.space import Categories, Space
 from emulate.errors import InputError
 from emulate.labels.pairing import point_labels
 from emulate.labels.wording import listing
 from emulate.settings import check_count
 from emulate.studies.conflict import Conflict
-from emulate.studies.domain import Domain, quantile_table, whole_seed
+from emulate.studies.domain import Domain, quantile_table, whole_seed, within
 from emulate.studies.misfit import Misfit
 from emulate.studies.observations import Observations
 from emulate.studies.population import SWEEPS, Population, below, descend, stir
@@ -64,27 +65,32 @@ def history_match(
         previous: An earlier wave. What it ruled out stays ruled out.
         n: How many candidates the search for the region starts from; 16,384 by default.
     """
-    if not isinstance(previous, HistoryMatch | None):
-        raise InputError(
-            f"previous must be an earlier result of history_match; got {type(previous).__name__}."
-        )
-    earlier = previous.waves if previous else ()
-    if previous and set(previous.domain.inputs.names) != set(
-        getattr(emulator, "inputs_", previous.domain.inputs).names
-    ):
-        raise InputError(
-            f"Every wave needs the same inputs. The previous one has {listing(previous.domain.inputs.names, 40)}."
-        )
-    # A later emulator is trained on what is left of the space, and is only trusted there.
-    domain = Domain.of(
-        emulator, previous.domain.space if previous and space is None else space, quiet=bool(previous)
-    )
+    if previous is None:
+        domain = whole = Domain.of(emulator, space)
+    else:
+        domain, whole = _following(previous, emulator, space)
     n = (ITERATED_CANDIDATES if domain.iterated else CANDIDATES) if n is None else n
     check_count("n", n, 256, MOST_CANDIDATES)
     observations = Observations.read(domain.outputs, observed, error, discrepancy, patterns)
-    wave = Wave(domain, Misfit.of(domain.posterior, observations, domain.probes()), method, nth, threshold)
+    wave = Wave(domain, Misfit.of(domain, observations), method, nth, threshold)
     runs = domain.inputs.decode(emulator.training_.x).set_axis(emulator.intake_.runs.index)
-    return HistoryMatch((*earlier, wave), runs, n, whole_seed(seed))
+    return HistoryMatch((*previous.waves, wave) if previous else (wave,), whole, runs, n, whole_seed(seed))
+
+
+def _following(previous: "HistoryMatch", emulator: Emulator, space: Any) -> tuple[Domain, Domain]:
+    """A later wave's own domain, and that of all the waves. Its runs may lack some categories."""
+    if not isinstance(previous, HistoryMatch):
+        raise InputError(
+            f"previous must be an earlier result of history_match; got {type(previous).__name__}."
+        )
+    inputs = previous.domain.inputs
+    if set(Space.of(emulator).names) != set(inputs.names):
+        raise InputError(f"Every wave needs the same inputs: {listing(inputs.names, 40)}.")
+    whole = Space(previous.domain.space.inputs | ({} if space is None else Space(space).inputs))
+    trained = {name: Categories(levels) for name, levels in emulator.inputs_.categories.items()}
+    # The emulator is trained on what was left of the space, and matters only there.
+    domain = Domain.of(emulator, whole.inputs | trained, quiet=True)
+    return domain, replace(domain, inputs=inputs, space=whole)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,13 +98,10 @@ class HistoryMatch:
     """The region that no wave has ruled out. It is searched for when it is first needed."""
 
     waves: tuple[Wave, ...]
+    domain: Domain
     runs: pd.DataFrame  # the inputs that the last emulator was trained on
     candidates: int
     seed: int
-
-    @property
-    def domain(self) -> Domain:
-        return self.waves[-1].domain
 
     @property
     def threshold(self) -> float:
@@ -116,7 +119,7 @@ class HistoryMatch:
     def by_output(self, x: Any) -> Any:
         """The score of each observation alone at each point, in the last wave, labelled like the outputs."""
         wave, table = self.waves[-1], self.domain.inputs.table(x)
-        scores = np.sqrt(wave.misfit.squared_scores(self.domain.inputs.encode(table)))
+        scores = np.sqrt(wave.misfit.squared_scores(wave.domain.inputs.encode(table)))
         layout = wave.observations.layout
         return layout.restore(scores, {layout.dim: point_labels(x, table)}, power=0)
 
@@ -147,14 +150,12 @@ class HistoryMatch:
     def next_design(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """`n` runs that fill the region, away from those already made. Their ids carry on from those."""
         check_count("n", n, 1, MOST_RUNS)
-        space = self.domain.space
-        unit = space.snap(self._draw(max(self.population, 10 * n), seed))
-        made = self.runs[list(space.names)]
-        known = np.logical_and.reduce(
-            [made[name].isin(getattr(entry, "choices", made[name])) for name, entry in space.inputs.items()]
-        )
-        made = made[known & (self._score(made) <= self.threshold)]
-        rows = _farthest(space.coordinates(unit), space.coordinates(space.to_unit(made)), n)
+        space, unit = self.domain.space, self._draw(max(self.population, 10 * n), seed)
+        choices = {
+            name: entry.choices for name, entry in space.inputs.items() if isinstance(entry, Categories)
+        }
+        made = self.runs[within(self.runs, choices) & (self._score(self.runs) <= self.threshold)]
+        rows = _farthest(space.coordinates(space.snap(unit)), space.coordinates(space.to_unit(made)), n)
         return appended(self.runs, self.domain.table(unit[rows])).iloc[len(self.runs) :]
 
     def summary(self) -> pd.DataFrame:
@@ -227,8 +228,11 @@ class HistoryMatch:
         return self._score(self.domain.table(unit))
 
     def _labelled(self, x: Any, name: str) -> Any:
-        table, layout = self.domain.inputs.table(x), self.domain.outputs
-        return layout.label_runs(self._score(table), {layout.dim: point_labels(x, table)}, name)
+        inputs, layout = self.domain.inputs, self.domain.outputs
+        table = inputs.table(x)
+        # Encoding refuses unknown categories, and gives the known ones their own spelling.
+        scores = self._score(inputs.decode(inputs.encode(table)) if inputs.categories else table)
+        return layout.label_runs(scores, {layout.dim: point_labels(x, table)}, name)
 
     def _draw(self, count: int, seed: Seed) -> Array:
         if self.conflict is not None:

@@ -11,6 +11,7 @@ from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from scipy import stats
 
+from emulate.arrays import Array
 from emulate.diagnostics.drawing import panels
 from emulate.diagnostics.maps import draw_field
 from emulate.diagnostics.page import Block, Page, Section
@@ -48,7 +49,7 @@ def pairs(match: "HistoryMatch", inputs: Sequence[str] | None) -> Figure:
     return figure
 
 
-def misses(misfit: Misfit, best: np.ndarray) -> Block:
+def misses(misfit: Misfit, best: Array) -> Block:
     """The signed score of each observation at the one point `best`: pictures, or a table of scalars."""
     observations = misfit.observations
     mean, variance = (values[0] for values in misfit.moments(best))
@@ -59,11 +60,14 @@ def misses(misfit: Misfit, best: np.ndarray) -> Block:
     names = sorted(names, key=lambda name: -float(abs(dataset[name]).max()))[:MOST_FIELDS]
     figure, axes = panels(len(names), 2)
     for ax, name in zip(axes, names, strict=True):
-        draw_field(ax, dataset[name], title=name, limits=(-4, 4), cmap=COLOURS)
+        field = dataset[name].squeeze()
+        # A line is not drawn through a lone value between gaps.
+        field = field.dropna(field.dims[0]) if field.ndim == 1 else field
+        draw_field(ax, field, title=name, limits=(-4, 4), cmap=COLOURS)
     return figure
 
 
-def fit_section(misfit: Misfit, best: np.ndarray) -> Section:
+def fit_section(misfit: Misfit, best: Array) -> Section:
     """How well the best inputs match."""
     text = (
         "The emulator less the observations at the best inputs, in standard deviations of all errors "
@@ -82,9 +86,10 @@ def page(match: "HistoryMatch", title: str) -> Page:
         first = Section("The inputs within the region", [match.summary()])
     else:
         first = Section("Why", [match.conflict.sentences(), match.conflict.observations])
+    wave = next(each for each in reversed(match.waves) if each.knows(match.closest).all())
     sections = [
         first,
         Section("Pairs of inputs", [text, pairs(match, None)]),
-        fit_section(match.waves[-1].misfit, match.domain.inputs.encode(match.closest)),
+        fit_section(wave.misfit, wave.domain.inputs.encode(match.closest)),
     ]
     return Page(title, match.conclusion, sections, [match.rules], tone="bad" if match.conflict else "neutral")

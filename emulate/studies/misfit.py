@@ -12,19 +12,25 @@ import numpy as np
 from scipy import sparse, special
 
 from emulate.arrays import Array, blocks
+from emulate.errors import InputError
 from emulate.labels.nonlinear import Sampled, pointwise
 from emulate.parallel import map_threads, single_threaded
 from emulate.strategies.contract import VALUES_PER_BLOCK, Moments, Posterior, dense
-from emulate.studies.observations import Observations
+from emulate.studies.domain import Domain
+from emulate.studies.observations import ROUND_OFF, Observations
 
 POINTS_PER_BLOCK = 1024
 # Where moments can only come from draws, a study takes this many at each point.
 DRAWS = 48
 ANCHORS, ANCHOR_DRAWS = 4, 64
 PROPORTION_PROBES = 16
-# The runs show the patterns of the emulator's errors only roughly, and a new run has some of its own.
-# This share of each output's typical error variance is added as independent noise.
-UNSEEN_SHARE = 0.1
+# A decomposition at every point is affordable up to this many axes, and one in all up to this many.
+MOST_VARYING_AXES, MOST_AXES = 48, 4000
+# The runs show the patterns of the emulator's errors only roughly, and a new run has some of its own. So
+# independent noise is added: this multiple of its typical variance, if there are as many patterns as runs.
+UNSEEN_MULTIPLE = 4.0
+# This share of the emulator's error looks just like a change in the inputs, and so never averages out.
+MIMICKING_SHARE = 0.1
 # The emulator's error is larger or smaller than expected in all outputs at once: a log-normal factor.
 SCALE_SPREAD = 0.8
 _STEPS = np.linspace(-3.5, 3.5, 15)
@@ -69,14 +75,15 @@ class Misfit:
     posterior: Posterior
     observations: Observations
     probes: Array  # points from all over the space
+    runs: int  # that the emulator was trained on
 
     @classmethod
-    def of(cls, posterior: Posterior, observations: Observations, probes: Array) -> "Misfit":
-        """From the posterior of all outputs."""
-        observed = posterior.select(observations.columns)
+    def of(cls, domain: Domain, observations: Observations) -> "Misfit":
+        """From the domain's posterior of all outputs."""
+        observed = domain.posterior.select(observations.columns)
         if isinstance(observed, Sampled):
             observed = replace(observed, draws=min(observed.draws, DRAWS))
-        return cls(observed, observations, probes)
+        return cls(observed, observations, domain.probes(), domain.runs)
 
     def moments(self, x: Array) -> Moments:
         """The (m, o) means and variances of the observed outputs."""
@@ -116,19 +123,48 @@ class Misfit:
             if not posterior.gaussian:
                 return self._anchored()
             shared = np.vstack([observations.patterns, posterior.remainder])
-            if not shared.any() and _is_diagonal(posterior.basis) and self._probed.variance.ndim == 2:
+            probed = posterior.latent(self.probes[:PROPORTION_PROBES])
+            if not shared.any() and _is_diagonal(posterior.basis) and probed.variance.ndim == 2:
                 return self._separate
-            typical = np.median(posterior.expand(self._probed).variance, axis=0)
-            whiten = Whitener(observations.independent_variance + UNSEEN_SHARE * typical, shared)
-            basis, target = whiten(dense(posterior.basis)), whiten(observations.values - posterior.offset)
-            shape = _common_shape(self._probed.variance)
-            if shape is None:
-                return _varying_axes(posterior, basis, target)
-            return _fixed_axes(posterior, basis, target, shape)
+            if not self._is_decomposable:
+                raise InputError(
+                    f"Shared errors need at most {MOST_AXES:,} latents, and this emulator has "
+                    f"{posterior.basis.shape[0]:,}. Fit the default strategy, or leave out patterns=."
+                )
+            basis, variance = dense(posterior.basis), probed.variance
+            shape = np.median(variance if variance.ndim == 2 else np.einsum("mkk->mk", variance), axis=0)
+            whiten = self._whitener(np.sqrt(shape)[:, None] * basis, shared)
+            basis, target = whiten(basis), whiten(observations.values - posterior.offset)
+            if variance.ndim == 2 and (min(basis.shape) > MOST_VARYING_AXES or _is_proportional(variance)):
+                return _fixed_axes(posterior, basis, target, shape / (shape.sum() or 1))
+            return _varying_axes(posterior, basis, target)
 
-    @cached_property
-    def _probed(self) -> Moments:
-        return self.posterior.latent(self.probes[:PROPORTION_PROBES])
+    def with_mimicry(self, centre: Array, below: Array, above: Array) -> "Misfit":
+        """The same, with shared errors like the changes from the points `below` to those `above` (p, p).
+
+        They are sized by the emulator's variance at the one point `centre`, which lies between those.
+        """
+        if not self._is_decomposable:
+            return self
+        variance = self.moments(centre).variance[0]
+        changes = np.nan_to_num(self.moments(above).mean - self.moments(below).mean)
+        precision = 1 / (self.observations.variance + variance)
+        sizes = np.maximum(changes**2 @ precision, ROUND_OFF**2)
+        shifts = changes * np.sqrt(MIMICKING_SHARE * (variance @ precision) / len(changes) / sizes)[:, None]
+        patterns = np.vstack([self.observations.patterns, shifts])
+        return replace(self, observations=replace(self.observations, patterns=patterns))
+
+    @property
+    def _is_decomposable(self) -> bool:
+        return not self.posterior.gaussian or min(self.posterior.basis.shape) <= MOST_AXES
+
+    def _whitener(self, errors: Array, shared: Array) -> Whitener:
+        """For all errors but the emulator's known ones, whose typical covariance has the factor `errors`."""
+        independent = self.observations.independent_variance
+        strengths = np.linalg.svd(errors / np.sqrt(independent), compute_uv=False) ** 2
+        patterns = (strengths / (1 + strengths)).sum()
+        unseen = UNSEEN_MULTIPLE * min(patterns / self.runs, 1) * (errors**2).sum(axis=0)
+        return Whitener(independent + unseen, shared)
 
     def _separate(self, x: Array) -> Axes:
         """Each output has a latent of its own."""
@@ -145,7 +181,7 @@ class Misfit:
         errors = np.nan_to_num(draws - draws.mean(axis=0), posinf=0, neginf=0).reshape(-1, len(observations))
         errors /= np.sqrt(len(errors))
         typical = (errors**2).sum(axis=0)
-        whiten = Whitener(observations.independent_variance + UNSEEN_SHARE * typical, observations.patterns)
+        whiten = self._whitener(errors, observations.patterns)
         _, singular, axes = np.linalg.svd(whiten(errors), full_matrices=False)
         weights = whiten.scale**2 / max(typical @ whiten.scale**2, np.finfo(float).eps)
 
@@ -164,14 +200,10 @@ def _is_diagonal(basis: Array) -> bool:
     return sparse.issparse(basis) and (basis != 0).sum(axis=1).max(initial=0) <= 1
 
 
-def _common_shape(variances: Array) -> Array | None:
-    """The (k,) shares of the latents' variances, if they are independent and those are the same everywhere."""
-    if variances.ndim == 3 or not variances.any():
-        return None
-    shape = variances.sum(axis=0) / variances.sum()
-    return (
-        shape if np.allclose(variances, np.outer(variances.sum(axis=1), shape), rtol=1e-8, atol=0) else None
-    )
+def _is_proportional(variances: Array) -> bool:
+    """Whether the latents' (m, k) variances keep the same ratios from point to point."""
+    expected = np.outer(variances.sum(axis=1), variances.sum(axis=0))
+    return np.allclose(variances * variances.sum(), expected, rtol=1e-8, atol=0)
 
 
 def project(rows: Array, target: Array) -> tuple[Array, Array, float]:
@@ -182,7 +214,7 @@ def project(rows: Array, target: Array) -> tuple[Array, Array, float]:
 
 
 def _fixed_axes(posterior: Posterior, basis: Array, target: Array, shape: Array) -> Callable[[Array], Axes]:
-    """One decomposition serves every point, since only the size of the covariance changes."""
+    """One decomposition serves every point: exactly so, if only the size of the covariance changes."""
     loadings, along, leftover = project(basis, target)
     _, singular, turn = np.linalg.svd(np.sqrt(shape)[:, None] * loadings, full_matrices=False)
     loadings, along = loadings @ turn.T, turn @ along

@@ -1,6 +1,6 @@
 """Observations, and how far the simulator may miss them, in the emulator's own columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import xarray as xr
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.wording import listing, warn
+from emulate.labels.wording import warn
 
 # Even an exact observation may have passed through single precision.
 ROUND_OFF = 1e-7
@@ -47,16 +47,17 @@ class Observations:
             )
         own = layout.select(seen)
         shared = np.nan_to_num([own.flatten_field(field) for field in patterns]).reshape(-1, own.size)
-        # Naming some variables' discrepancy says that the others have none.
-        lacking = np.nan_to_num(
-            own.flatten_field(_without_run(0 if discrepancy is None else discrepancy, layout)), posinf=np.inf
-        )
         noise = own.flatten_field(_without_run(np.nan if error is None else error, layout))
+        lacking = own.flatten_field(_without_run(0 if discrepancy is None else discrepancy, layout))
+        if isinstance(discrepancy, Mapping):
+            # Naming some variables' discrepancy says that the others have none.
+            for name in own.columns.keys() - set(map(str, discrepancy)):
+                lacking[own.columns[name]] = 0
         for name, sizes in (("error", noise), ("discrepancy", lacking)):
             if len(bad := np.flatnonzero(~np.isfinite(sizes) | (sizes < 0))):
                 raise InputError(
-                    f"{name} is missing, negative or infinite for {listing(describe(own, bad[:3]), quoted=False)} "
-                    f"({len(bad):,} in all). Give a standard deviation for every observation."
+                    f"{name} is missing, negative or infinite for {len(bad):,} observations, such as "
+                    f"{describe(own, bad[:1])[0]}. Give a standard deviation for each."
                 )
         return cls(own, np.flatnonzero(seen), values[seen], noise, lacking, shared)
 

@@ -72,7 +72,7 @@ def draw_pairs(
         x, y = names[column], names[row]
         if row == column:
             for values, style in (
-                (whole, {"color": GREY, "fill": False}),
+                (whole, {"color": GREY, "zorder": 2}),
                 (points, {"color": BLUE, "fill": True}),
             ):
                 ax.stairs(np.histogram(values[x], edges[x])[0] / max(len(values), 1), edges[x], **style)

@@ -37,7 +37,7 @@ def propose(unit: Array, others: Array, rng: np.random.Generator) -> Array:
     count, width = unit.shape
     first, second = others[rng.integers(len(others), size=(2, count))]
     # Short steps follow a curved region, and whole differences jump between separate ones.
-    lengths = np.minimum(np.exp(rng.uniform(np.log(0.2), np.log(4), (count, 1))) / np.sqrt(width), 1)
+    lengths = np.minimum(np.exp(rng.uniform(np.log(0.15), np.log(4), (count, 1))) / np.sqrt(width), 1)
     moved = unit + lengths * (first - second + 1e-3 * others.std(axis=0) * rng.standard_normal(unit.shape))
     redrawn = np.flatnonzero(rng.random(count) < REDRAWN_SHARE)
     moved[redrawn] = unit[redrawn]

@@ -34,7 +34,7 @@ KINDS = {
     "total": "total Sobol index",
     "second": "second-order Sobol index",
 }
-POINTS, ITERATED_POINTS, MOST_POINTS = 4096, 256, 2**20
+POINTS, ITERATED_POINTS, MOST_POINTS = 8192, 256, 2**20
 MOST_DRAWS = 1000
 
 
@@ -52,7 +52,7 @@ def sobol(
 
     Args:
         space: The inputs' distributions. Those left out are uniform over their training ranges.
-        n: Base points, rounded up to a power of two; 4,096 by default. Each costs inputs + 2 predictions.
+        n: Base points, rounded up to a power of two; 8,192 by default. Each costs inputs + 2 predictions.
         groups: `{"soil": ["depth", "porosity"]}` treats those inputs as one. The others stay as they are.
         weights: Each cell's weight in the aggregated indices. By default, its area along a latitude axis.
         draws: Draws of the emulator that measure its own part of the intervals. 0 leaves that part out.
@@ -63,7 +63,8 @@ def sobol(
     check_count("draws", draws, 0, MOST_DRAWS)
     members, layout = _members(domain.inputs.names, groups), domain.outputs
     unit = sobol_points(1 << int(n - 1).bit_length(), 2 * len(domain.space), np.random.default_rng(seed))
-    a, b = map(domain.points, np.hsplit(unit, 2))
+    # Taking the columns in turn gives smaller errors than giving A the first half and B the second.
+    a, b = domain.points(unit[:, 0::2]), domain.points(unit[:, 1::2])
     pooling = pooling_matrix(layout.variables, _weights(layout, weights), len(layout.names))
     single = Decomposition(
         Response.of(domain.posterior), a, b, Terms.single(members.to_numpy()), pooling, draws, seed
@@ -103,7 +104,7 @@ class Sensitivity:
 
     @property
     def second(self) -> Any:
-        """The share that only "parameter" and "partner" together explain. It is NaN where they are the same."""
+        """The share that only "parameter" and "partner" together explain; NaN where they are one."""
         return self._label(self._estimate("second"))
 
     @property
@@ -251,9 +252,7 @@ def _members(names: tuple[str, ...], groups: Mapping[str, Any] | None) -> pd.Dat
         raise InputError(f"groups names {listing(unknown)}, but the inputs are {listing(names, 40)}.")
     alone = {name: [name] for name in names if name not in listed}
     if len(set(listed)) < len(listed) or not all(given.values()) or given.keys() & alone.keys():
-        raise InputError(
-            f"Each group needs inputs that are in no other, and a name that no input outside it has; got {given}."
-        )
+        raise InputError(f"Each group needs inputs that are in no other, and a name of its own; got {given}.")
     rows = {group: [name in each for name in names] for group, each in (given | alone).items()}
     return pd.DataFrame.from_dict(rows, orient="index", columns=list(names))
 

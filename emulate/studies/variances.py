@@ -78,7 +78,11 @@ def central(posterior: Posterior, seed: int) -> Callable[[Array], Array]:
     """The best estimate as a function. A transform or derived function is applied to that of its argument."""
     if isinstance(posterior, Mapped):
         inner = central(posterior.inner, seed)
-        return lambda x: posterior.apply(inner(x))
+        # The inner outputs may be a large field and these a single number.
+        width = len(posterior.inner.offset)
+        return lambda x: np.vstack(
+            [posterior.apply(inner(x[rows])) for rows in blocks(len(x), width, VALUES_PER_BLOCK)]
+        )
     if posterior.gaussian:
         return lambda x: posterior.latent_mean(x) @ posterior.basis + posterior.offset
     draws = posterior.functions(CENTRAL_DRAWS, np.random.default_rng(seed))
@@ -199,7 +203,7 @@ class Decomposition:
                 values = functions(x.reshape(-1, x.shape[2])) - self._centre
                 if not np.isfinite(values).all():
                     raise InputError(
-                        "The derived function is NaN or infinite in part of the space, so it has no variance. "
+                        "The derived function is NaN or infinite in part of the space. "
                         "Narrow the space, or declare bounds= that keep the outputs in the function's domain."
                     )
                 values = values.reshape(count, len(from_b), -1)

@@ -12,7 +12,7 @@ from scipy import special
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
-from emulate.studies.domain import Domain
+from emulate.studies.domain import Domain, within
 from emulate.studies.misfit import Misfit
 from emulate.studies.observations import Observations
 
@@ -23,6 +23,7 @@ SIGMAS = 3.0
 WORST_SHARE = 0.1
 FALSE_ALARMS = 0.05
 FIELD_LEVEL = 0.995
+UNDEFINED = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +74,18 @@ class Wave:
         chances = sum((part.stop - part.start) / rank for part, rank in self.ranks)
         return max(SIGMAS, float(-special.ndtri(FALSE_ALARMS / chances / 2)))
 
+    def knows(self, table: pd.DataFrame) -> Array:
+        """Which rows have only categories that this wave's runs had."""
+        return within(table, self.domain.inputs.categories)
+
     def implausibility(self, table: pd.DataFrame) -> Array:
-        """The (m,) implausibility of inputs. It is infinite where a derived output is undefined."""
-        x = self.domain.inputs.encode(table[list(self.domain.inputs.names)])
-        values = self.misfit.distance(x) if self.method == "field" else self.misfit.in_blocks(self._ranked, x)
-        return np.where(np.isnan(values), np.inf, values)
+        """The (m,) implausibility: 0 where the wave knows nothing, and huge where an output is undefined."""
+        known, values = self.knows(table), np.zeros(len(table))
+        x = self.domain.inputs.encode(table if known.all() else table[known])
+        values[known] = (
+            self.misfit.distance(x) if self.method == "field" else self.misfit.in_blocks(self._ranked, x)
+        )
+        return np.fmin(values, UNDEFINED)
 
     def with_observations(self, observations: Observations) -> "Wave":
         """The same wave with other errors."""

@@ -1,0 +1,22 @@
+"""Calibrate a vegetation model to five noisy years of carbon uptake, and predict the next five."""
+
+import numpy as np
+
+import emulate as em
+
+vegetation = em.simulators.vegetation
+emulator = em.Emulator().fit(*vegetation.ensemble(80, seed=0))
+
+truth = vegetation(light_use=1.35, optimum_temperature=17, q10=2.2)["nbp"]
+error = 0.2 * float(truth.std())
+observed = truth[:60] + np.random.default_rng(0).normal(0, error, 60)
+
+result = em.calibrate(emulator, observed, error=error, space=vegetation.space)
+print(result)
+
+total = result.predict(emulator.derive(lambda y: y["nbp"].isel(time=slice(60, None)).sum("time")))
+lower, upper = (float(end) for end in total.interval(0.9))
+print(
+    f"Uptake in the next five years: {lower:.0f} to {upper:.0f}; the truth is {float(truth[60:].sum()):.0f}."
+)
+print("Wrote", result.to_html("calibration.html"))

@@ -1,0 +1,86 @@
+"""Each study, with each strategy and with transformed and derived emulators."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import emulate as em
+from emulate.strategies.contract import dense
+from emulate.studies import misfit
+from tests.studies.known import runs, series
+
+TRUTH = pd.DataFrame({"a": [0.35], "b": [0.6]})
+SPACE = dict.fromkeys("ab", (0.1, 0.9))
+CASES = {
+    "stack": ({"strategy": em.Stack(["separable", em.PCA(2)], folds=2)}, None),
+    "independent": ({"strategy": "independent"}, None),
+    "pca": ({"strategy": "pca"}, None),
+    "separable": ({"strategy": "separable"}, None),
+    "lmc": ({"strategy": em.LMC()}, None),
+    "convolution": ({"strategy": em.Convolution()}, None),
+    "outputs_as_inputs": ({"strategy": em.OutputsAsInputs()}, None),
+    "transformed": ({"strategy": "separable", "transform": "log"}, None),
+    "linear": ({"strategy": "independent"}, lambda y: y.coarsen(year=3).mean()),
+    "nonlinear": ({"strategy": "separable"}, lambda y: y**2 / 6),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    options, function = CASES[request.param]
+    emulator = em.Emulator(**options).fit(*runs(16))
+    if function is None:
+        return emulator, series
+    return emulator.derive(function), lambda x: function(series(x))
+
+
+def test_indices_are_those_of_the_simulator(case):
+    emulator, simulator = case
+    grid = np.linspace(0.11, 0.89, 40)
+    x = pd.MultiIndex.from_product([grid, grid], names=["a", "b"]).to_frame()
+    y = simulator(x).transpose("run", ...).values.reshape(40, 40, -1)
+    result = em.sobol(emulator, SPACE, n=256, draws=2)
+    truth = y.mean(axis=1).var(axis=0) / y.var(axis=(0, 1))
+    np.testing.assert_allclose(result.first.sel(parameter="a"), truth, atol=0.06)
+    assert (result.interval("first").upper > result.interval("first").lower).any()
+
+
+@pytest.mark.parametrize("method", ["pointwise", "field"])
+def test_matching_keeps_the_truth_and_little_else(case, method):
+    emulator, simulator = case
+    match = em.history_match(emulator, simulator(TRUTH), 0.01, method=method)
+    assert match.plausible(TRUTH).item()
+    assert match.plausible(runs(64, seed=1)[0]).mean() < 0.2
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+def test_calibration_closes_in_on_the_truth(case):
+    emulator, simulator = case
+    result = em.calibrate(emulator, simulator(TRUTH), 0.01, walkers=12, steps=10)
+    np.testing.assert_allclose(result.samples.mean(), TRUTH.iloc[0], atol=0.08)
+
+
+@pytest.mark.parametrize("patterns", [[], [0.02]])
+def test_distance_and_likelihood_equal_dense_algebra(case, patterns, monkeypatch):
+    emulator, simulator = case
+    monkeypatch.setattr(misfit, "UNSEEN_MULTIPLE", 0)
+    observed, x = simulator(TRUTH).values[0], runs(4, seed=2)[0]
+    wave = em.history_match(emulator, observed, 0.003, patterns=patterns, method="field").waves[0]
+    posterior, points = emulator.posterior_, x.to_numpy()
+    known = (
+        0.003**2 * np.eye(len(observed)) + sum(patterns) ** 2 + posterior.remainder.T @ posterior.remainder
+    )
+    basis, distances, densities = dense(posterior.basis), [], []
+    for point, mean, variance in zip(points, *posterior.latent(points), strict=True):
+        miss = observed - posterior.offset - mean @ basis
+        own = basis.T @ (np.diag(variance) if variance.ndim == 1 else variance) @ basis
+        if not posterior.gaussian:
+            own = np.cov(posterior.sample(point[None], 4000, np.random.default_rng(0))[:, 0].T)
+        distances.append(miss @ np.linalg.solve(known + own, miss))
+        terms = [stats.multivariate_normal(cov=known + scale * own).logpdf(miss) for scale in misfit.SCALES]
+        densities.append(special.logsumexp(misfit.LOG_WEIGHTS + terms))
+    # Nonlinear outputs take the pattern of their errors from a few points.
+    np.testing.assert_allclose(wave.implausibility(x), distances, rtol=1e-4 if posterior.gaussian else 0.5)
+    if posterior.gaussian:
+        np.testing.assert_allclose(np.diff(wave.misfit.log_likelihood(points)), np.diff(densities), rtol=1e-4)

@@ -1,0 +1,90 @@
+"""Sobol indices against closed forms, and against SALib on every cell of clm5. Needs `pip install SALib`."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from common import arguments, timed
+
+import emulate as em
+
+G_WEIGHTS = np.array([0, 1, 4.5, 9, 99, 99, 99, 99])
+
+
+def ishigami():
+    alone, wave, joint = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.08 * np.pi**8 / 225
+    truth = np.array([[alone, wave, 0], [alone + joint, wave, joint]]) / (alone + wave + joint)
+
+    def function(x):
+        return np.sin(x[:, 0]) * (1 + 0.1 * x[:, 2] ** 4) + 7 * np.sin(x[:, 1]) ** 2
+
+    return function, (-np.pi, np.pi), truth
+
+
+def g_function():
+    parts = 1 / (3 * (1 + G_WEIGHTS) ** 2)
+    whole = np.prod(1 + parts)
+    truth = np.array([parts, parts * whole / (1 + parts)]) / (whole - 1)
+    return lambda x: np.prod((np.abs(4 * x - 2) + G_WEIGHTS) / (1 + G_WEIGHTS), axis=1), (0, 1), truth
+
+
+def closed_form(problem, seed):
+    function, ends, truth = problem()
+    space = {f"x{at}": ends for at in range(truth.shape[1])}
+    x = em.design(space, 300, seed=seed)
+    result = em.sobol(em.Emulator(seed=seed).fit(x, function(x.to_numpy())), space, seed=seed)
+    lower, upper = np.swapaxes([result.interval("first"), result.interval("total")], 0, 1)
+    return {
+        "largest error": np.abs([result.first, result.total] - truth).max(),
+        "covered": np.mean((lower <= truth) & (truth <= upper)),
+        "widest interval": (upper - lower).max(),
+    }
+
+
+def with_salib(emulator, n):
+    """First-order and total indices (2, inputs, cells) of the cells that vary, with their intervals."""
+    from SALib.analyze.sobol import analyze
+    from SALib.sample.sobol import sample
+
+    ranges = emulator.inputs_.summary()
+    problem = {"num_vars": len(ranges), "names": list(ranges), "bounds": list(ranges.values())}
+    mean = emulator.predict(sample(problem, n, calc_second_order=False, seed=0)).mean.values
+    cells = mean.reshape(len(mean), -1).T
+    results = [analyze(problem, cell, calc_second_order=False) for cell in cells if np.ptp(cell) > 0]
+    return np.array([[result["S1"], result["ST"]] for result in results]).transpose(1, 2, 0)
+
+
+def against_salib(data, n):
+    data = xr.load_dataset(data / "ensembles" / "clm5.nc")
+    train = data.isel(run=data["split"] == "train")
+    emulator = em.Emulator().fit(train["x"], train["gpp"])
+    theirs, their_seconds = timed(with_salib, emulator, n)
+    result, seconds = timed(em.sobol, emulator, n=n)
+    more = timed(result.interval)[1]
+    ours = np.array([result.first, result.total]).reshape(*theirs.shape[:2], -1)
+    gaps = np.abs(ours[..., ~np.isnan(ours[0, 0])] - theirs)
+    print(f"clm5, {theirs.shape[2]} cells, {n} base points: SALib takes {their_seconds:.1f} s")
+    alone, both = their_seconds / seconds, their_seconds / (seconds + more)
+    print(f"  {alone:.0f} times as fast, or {both:.0f} times with intervals")
+    print(f"  indices differ by {gaps.mean():.4f} on average, and by at most {gaps.max():.3f}")
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--seeds", type=int, default=3, help="designs for each closed form")
+    parser.add_argument("--points", type=int, default=4096, help="base points against SALib; 0 skips that")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", em.DataWarning)
+    rows = {
+        (problem.__name__, seed): closed_form(problem, seed)
+        for problem in (ishigami, g_function)
+        for seed in range(options.seeds)
+    }
+    print(pd.DataFrame(rows).T.round(4), flush=True)
+    if options.points:
+        against_salib(options.data, options.points)
+
+
+if __name__ == "__main__":
+    main()
