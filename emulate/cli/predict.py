@@ -1,7 +1,7 @@
 """`emulate predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,12 +16,15 @@ from emulate.cli.options import (
     check_output,
     load_emulator,
     split_names,
+    split_settings,
 )
 from emulate.cli.printing import print_result
 from emulate.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from emulate.emulator import Emulator
 
 
 def predict(
@@ -36,6 +39,13 @@ def predict(
     variables: Annotated[
         list[str] | None,
         Option("--variables", "--variable", "-v", metavar="NAMES", help="Outputs to write. Default: all."),
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUES|FILE",
+            help="For outputs-as-inputs: where to predict: lat=10,20, a netCDF grid or a table of places.",
+        ),
     ] = None,
     forcing: Annotated[
         Path | None, Option(metavar="FILE", help="For a dynamic emulator: the forcing to run under.")
@@ -59,7 +69,8 @@ def predict(
     from emulate.ensembles.writing import check_suffix, write_dataset
 
     check_suffix(output)
-    check_output(output, model, table, forcing, initial)
+    places = split_settings(at, "--at")
+    check_output(output, model, table, forcing, initial, Path(places[None]) if None in places else None)
     emulator = load_emulator(model)
     given = em.read_table(
         table, id_column=id_column, keep=emulator.inputs_.names, decimal=decimal, sheet=sheet
@@ -70,6 +81,7 @@ def predict(
         state = state.squeeze(RUN, drop=True)
     prediction = emulator.predict(
         points,
+        at=_coordinates(places, emulator, decimal) if places else None,
         chunks=None if emulator.outputs_.container.tabular else "auto",
         forcing=read_labelled(forcing, decimal),
         initial=state,
@@ -87,6 +99,19 @@ def predict(
         {"output": output, "points": len(points), "outside": outside, "variables": list(dataset.data_vars)},
         as_json,
     )
+
+
+def _coordinates(places: dict[str | None, str], emulator: "Emulator", decimal: str | None) -> Any:
+    """`--at` as `predict` takes it."""
+    from emulate.ensembles.sources import is_table
+
+    if None not in places:
+        return {name: split_names([values]) or [] for name, values in places.items()}
+    if len(places) > 1:
+        raise InputError("--at is given both a file and NAME=VALUES. Keep one of them.")
+    if is_table(path := Path(places[None])):
+        return em.read_table(path, keep=list(map(str, emulator.outputs_.static.coords)), decimal=decimal)
+    return read_labelled(path, decimal)
 
 
 def _only(dataset: "xr.Dataset", wanted: list[str] | None, outputs: tuple[str, ...]) -> "xr.Dataset":

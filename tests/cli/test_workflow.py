@@ -195,3 +195,15 @@ def test_demo(emulate, folder):
     assert result["scores"]["temperature"]["r2"] > 0.8
     assert (folder / result["report"]).read_text(encoding="utf-8").startswith("<!")
     assert "holds other files" in emulate("demo --folder runs", status=1).err
+
+
+def test_predict_at_other_coordinates(emulate):
+    emulate("fit new -d new/design.csv -v gpp -o cells.nc --strategy outputs-as-inputs")
+    Path("dates.csv").write_text("time\n2001-01-16\n2001-02-30\n")
+    expected = em.load("cells.nc").predict(
+        em.read_table("points.csv"), at={"time": ["2001-01-16", "2001-02-30"]}
+    )
+    for at in ("time=2001-01-16,2001-02-30", "dates.csv"):
+        emulate(f"predict cells.nc points.csv --at {at} -o at.nc")
+        np.testing.assert_allclose(xr.load_dataset("at.nc").gpp, expected.mean.gpp)
+    assert "--at needs an emulator" in emulate("predict model.nc points.csv --at lat=1 -o at.nc", 1).err
