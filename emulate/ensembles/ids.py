@@ -75,6 +75,13 @@ def label_columns(table: pd.DataFrame) -> list[Hashable]:
     ]
 
 
+def possible_ids(table: pd.DataFrame, keep: Collection[str]) -> list[pd.Index]:
+    """In a table without ids, the columns that could hold them. Only the runs' own labels can tell."""
+    if len(table) < MIN_COUNTER_ROWS or (has_ids(table) and table.index.name != ROW_LABELS):
+        return []
+    return [as_ids(one).rename(name) for name, one in table.items() if name not in keep and _identifies(one)]
+
+
 def may_be_input(ids: pd.Index) -> bool:
     """Whether a column was taken for the ids only because it counts the rows."""
     name = ids.name

@@ -11,10 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from emulate.ensembles.ensemble import Ensemble, Problem, Problems
-from emulate.ensembles.ids import index_by_id, is_id_name, may_be_input
+from emulate.ensembles.ids import index_by_id, is_id_name, may_be_input, possible_ids
 from emulate.ensembles.inputs import Design, choose_inputs, design_parts, read_design
 from emulate.ensembles.names import NoIdsError
-from emulate.ensembles.reading import Preprocess, Reader
+from emulate.ensembles.preprocessing import Preprocess, Preprocessor
+from emulate.ensembles.reading import Reader
 from emulate.ensembles.screening import screen
 from emulate.ensembles.sources import PathName, find_files, is_model, open_output
 from emulate.ensembles.stacking import Stacked
@@ -78,19 +79,22 @@ def open_ensemble(
             return index_by_id(part, id_column, named)
         return read_table(part, id_column=id_column, keep=named, decimal=decimal, sheet=sheet)
 
-    table = None
+    table, candidates = None, []
     if parts:
         whole = read_design(parts, read)
         if id_column is None and inputs is None and may_be_input(whole.index):
             detail = f"the column {whole.index.name!r} counts the rows, and is taken for the ids of the runs"
             problems.append(Problem(None, "not an input", detail))
+        if first_id is None:
+            candidates = possible_ids(whole, named)
         # One table may hold both the inputs and the outputs.
         table = choose_inputs(whole.drop(columns=variables or [], errors="ignore"), inputs, problems)
     opener = partial(
         open_output, group=netcdf_group, id_column=None if parts else id_column, keep=named, decimal=decimal
     )
     sentinels = [] if missing is None else np.ravel(missing).tolist()
-    reader = Reader(opener, table, inputs, variables, preprocess, first_id, sentinels, problems)
+    preprocessor = None if preprocess is None else Preprocessor(preprocess, sentinels)
+    reader = Reader(opener, table, candidates, inputs, variables, preprocessor, first_id, sentinels, problems)
     if isinstance(outputs, xr.Dataset):
         table, stacked = reader.one_array([outputs], dim)
     else:

@@ -1,13 +1,14 @@
 """Pairing the rows of a design with runs, by id."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
 
 from emulate.ensembles.ensemble import name_runs
-from emulate.ensembles.ids import as_ids, has_ids
+from emulate.ensembles.ids import ROW_LABELS, as_ids, has_ids
 from emulate.ensembles.names import numbers_in, tokens
 from emulate.errors import InputError
 
@@ -17,6 +18,25 @@ class Pairs(NamedTuple):
 
     design: pd.DataFrame
     ids: list[Hashable | None]
+
+
+def matching_ids(columns: Sequence[pd.Index], labels: Callable[[pd.Index], pd.Index]) -> pd.Index | None:
+    """The first of `columns` that names the runs, whose `labels` may depend on which column is sought."""
+    doubtful = []
+    for column in columns:
+        with suppress(InputError):
+            ids = pair_by_id(pd.DataFrame(index=column), labels(column).tolist(), None).ids
+            paired, most = len(ids) - ids.count(None), min(len(ids), len(column))
+            if paired == most:
+                return column
+            if 2 * paired > most:
+                doubtful.append(column.name)
+    if doubtful:
+        raise InputError(
+            f"The column {doubtful[0]!r} holds the ids of most runs, but not of all. "
+            f"Give id_column={doubtful[0]!r} or, if it is an input, name the inputs with inputs=."
+        )
+    return None
 
 
 def pair_by_id(design: pd.DataFrame, labels: Sequence[object], first_id: int | None) -> Pairs:
@@ -100,7 +120,9 @@ def _check_same_base(numbers: pd.Index, rows: pd.Index) -> None:
     start = rows.min()
     one_above = start == 0 and 0 not in numbers and numbers.max() == rows.max() + 1
     one_below = start == 1 and 0 in numbers and numbers.max() < rows.max()
-    if one_above or one_below:
+    # Row numbers that pandas saved say nothing of how the runs were numbered.
+    unvouched = rows.name == ROW_LABELS and start == 0 and (numbers.min() == 1 or rows.max() + 1 in numbers)
+    if one_above or one_below or unvouched:
         raise InputError(
             f"The runs are numbered {numbers.min()} to {numbers.max()}, but the table's ids run from "
             f"{start} to {rows.max()}. Give first_id={1 - start} if the table's first run is "

@@ -10,6 +10,7 @@ import xarray as xr
 from emulate.ensembles.conventions import is_time
 from emulate.ensembles.sources import with_indexes
 from emulate.errors import InputError
+from emulate.labels.wording import listing
 
 # What does not lie along the joined dimension must be the same in all pieces.
 _STRICT: dict[str, Any] = {"compat": "no_conflicts", "join": "exact", "combine_attrs": "override"}
@@ -41,8 +42,9 @@ def combine(pieces: Sequence[xr.Dataset]) -> xr.Dataset:
     try:
         return xr.merge([_concatenate(group) for group in alike.values()], **_STRICT)
     except (ValueError, TypeError, KeyError) as error:
+        files = listing([piece.encoding.get("source", "a table") for piece in pieces], 3, quoted=False)
         raise InputError(
-            f"{len(pieces)} files do not fit together by variable or along a coordinate: some overlap, "
+            f"{files} do not fit together by variable or along a coordinate: some overlap, "
             "repeat each other or are missing. Check the pattern, id_pattern= and variables=."
         ) from error
 
@@ -63,5 +65,10 @@ def _concatenate(pieces: list[xr.Dataset]) -> xr.Dataset:
     if any(one.indexes[dim].min() == other.indexes[dim].min() for one, other in pairwise(pieces)):
         raise ValueError(f"two files start at the same {dim}")
     whole = xr.concat(pieces, dim, **_STRICT, **_MINIMAL)
+    if not is_time(whole, dim):
+        return whole
     # A restart writes the last steps of the file before it once more.
-    return whole.drop_duplicates(dim, keep="last") if is_time(whole, dim) else whole
+    whole = whole.drop_duplicates(dim, keep="last")
+    if not whole.indexes[dim].is_monotonic_increasing:
+        raise ValueError("the files cover one period at different steps, as daily and monthly means do")
+    return whole

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -14,16 +14,15 @@ from emulate.ensembles.ensemble import Problem, Problems
 from emulate.ensembles.ids import as_ids, has_ids
 from emulate.ensembles.inputs import echoed_inputs, stored_inputs
 from emulate.ensembles.names import ids_in_names
-from emulate.ensembles.pairing import Pairs, pair_by_id, pair_in_order
+from emulate.ensembles.pairing import Pairs, matching_ids, pair_by_id, pair_in_order
 from emulate.ensembles.pieces import combine, select
+from emulate.ensembles.preprocessing import Preprocessor
 from emulate.ensembles.run_axis import along_runs, run_dimension, take_labels
 from emulate.ensembles.screening import too_few_runs
 from emulate.ensembles.sources import READ_ERRORS, with_indexes, without_own_id
 from emulate.ensembles.stacking import Stacked, Stacker
 from emulate.errors import InputError
 from emulate.progress import progress
-
-Preprocess: TypeAlias = Callable[[xr.Dataset], xr.Dataset | xr.DataArray]
 
 
 @dataclass
@@ -32,15 +31,17 @@ class Reader:
 
     open: Callable[..., xr.Dataset]  # `open_output` with the user's options
     design: pd.DataFrame | None
+    possible_ids: Sequence[pd.Index]
     inputs: Sequence[str] | None
     variables: Sequence[str] | None
-    preprocess: Preprocess | None
+    preprocessor: Preprocessor | None
     first_id: int | None
     missing: Sequence[float]
     problems: Problems = field(default_factory=Problems)
 
     def separate_runs(self, files: Sequence[Path], id_pattern: str | None) -> tuple[pd.DataFrame, Stacked]:
         """Runs that each have files of their own, with the id in their paths."""
+        self._take_ids(lambda ids: as_ids(ids_in_names(files, ids, id_pattern).values()).unique())
         known = None
         if self.design is not None and self.first_id is None:
             known = self.design.index if has_ids(self.design) else pd.RangeIndex(len(self.design) + 1)
@@ -68,7 +69,10 @@ class Reader:
     def one_array(self, pieces: Sequence[xr.Dataset], dim: str | None) -> tuple[pd.DataFrame, Stacked]:
         """Runs that lie along a dimension of one file, or of files that are split by variable or by run."""
         along = run_dimension(pieces[0], dim, None if self.design is None else len(self.design))
-        outputs, labels = take_labels(with_indexes(combine(pieces)), along)
+        id_name = None if self.design is None else self.design.index.name
+        outputs, labels = take_labels(with_indexes(combine(pieces)), along, id_name)
+        if labels is not None:
+            self._take_ids(lambda _: labels)
         design = self.design
         if design is None:
             design, outputs = stored_inputs(outputs, along, self.inputs, self.variables)
@@ -78,12 +82,20 @@ class Reader:
         start = self.first_id or 0
         names = range(start, start + count) if labels is None else labels.tolist()
         positions = self._positions(pairs, dict.fromkeys(names, "these outputs"))
-        if self.preprocess is None:
+        if self.preprocessor is None:
             stacked = along_runs(self._selected([outputs], along), along, positions, self.missing)
         else:
             lazy = outputs.chunk({along: 1})
             stacked = self._stack({run: partial(_one_run, lazy, along, at) for run, at in positions.items()})
         return pairs.design, self._without_echoes(stacked, pairs.design)
+
+    def _take_ids(self, labels: Callable[[pd.Index], pd.Index]) -> None:
+        """Index the design by a column that holds the runs' labels, whatever its name."""
+        if self.design is not None and (ids := matching_ids(self.possible_ids, labels)) is not None:
+            if ids.name in self.design:
+                detail = f"the column {ids.name!r} holds the ids of the runs"
+                self.problems.append(Problem(None, "not an input", detail))
+            self.design = self.design.drop(columns=ids.name, errors="ignore").set_axis(ids)
 
     def _positions(self, pairs: Pairs, sources: dict[Any, str]) -> dict[Hashable, int]:
         """The position of each run that has a row, in the order of the rows."""
@@ -93,7 +105,10 @@ class Reader:
         positions = {run: position for position, run in enumerate(pairs.ids)}
         rows = pairs.design.index.tolist()
         absent = [run for run in rows if run not in positions]
-        self.problems += [Problem(run, "no outputs", "nothing was found for the row") for run in absent]
+        detail = "nothing was found for the row"
+        if 0 in absent and 1 in positions and self.first_id is None:
+            detail += ". If the runs count from 1 and the table from 0, all are mispaired: give first_id=1"
+        self.problems += [Problem(run, "no outputs", detail) for run in absent]
         return {run: positions[run] for run in rows if run in positions}
 
     @contextmanager
@@ -107,32 +122,28 @@ class Reader:
             for run, opener in openers.items():
                 try:
                     with opener() as pieces:
-                        stacker.add(run, self._prepared(pieces))
+                        stacker.add(run, self._prepared(run, pieces))
                 except READ_ERRORS as error:
                     kind = "short" if isinstance(error, _LacksVariableError) else "unreadable"
                     self.problems.append(Problem(run, kind, str(error)))
                 advance()
+        for problem in self.preprocessor.problems() if self.preprocessor else ():
+            if problem.run is None or problem.run in stacker.runs:
+                self.problems.append(problem)
+            if problem.left_out:
+                stacker.runs.pop(problem.run, None)
         if not stacker.runs:
             raise too_few_runs(self.problems)
         stacked, problems = stacker.stack()
         self.problems += problems
         return stacked
 
-    def _prepared(self, pieces: list[xr.Dataset]) -> xr.Dataset:
+    def _prepared(self, run: Hashable, pieces: list[xr.Dataset]) -> xr.Dataset:
         """The wanted variables of one run."""
         pieces = [without_own_id(piece) for piece in pieces]
-        if self.preprocess is None:
-            return self._selected(pieces)
-        run = with_indexes(combine(pieces)).chunk()
-        try:
-            result = self.preprocess(run)
-        except Exception as error:
-            raise InputError(f"preprocess raised {error!r}") from error
-        if isinstance(result, xr.DataArray):
-            result = result.to_dataset(name=result.name or "output")
-        if not isinstance(result, xr.Dataset):
-            raise InputError(f"preprocess must return a Dataset or DataArray; got {type(result).__name__}")
-        return self._selected([result])
+        if self.preprocessor is not None:
+            pieces = [self.preprocessor.apply(run, with_indexes(combine(pieces)))]
+        return self._selected(pieces)
 
     def _selected(self, pieces: list[xr.Dataset], along: str | None = None) -> xr.Dataset:
         if self.variables is None:

@@ -37,9 +37,13 @@ def run_dimension(outputs: xr.Dataset, dim: str | None, rows: int | None) -> str
     return candidates[0]
 
 
-def take_labels(outputs: xr.Dataset, dim: str) -> tuple[xr.Dataset, pd.Index | None]:
-    """The outputs without the ids of their runs, and those ids, if there are any."""
-    holders = [name for name, one in outputs.variables.items() if one.dims == (dim,) and is_id_name(name)]
+def take_labels(outputs: xr.Dataset, dim: str, id_name: Hashable) -> tuple[xr.Dataset, pd.Index | None]:
+    """The outputs without the ids of their runs, and those ids, if there are any.
+
+    `id_name` is what the design calls its ids.
+    """
+    along = [name for name, one in outputs.variables.items() if one.dims == (dim,)]
+    holders = [name for name in along if is_id_name(name) or name == id_name]
     if dim in outputs.variables:
         # Some writers fill the dimension's coordinate with positions, and keep the ids beside it.
         positional = outputs.get_index(dim).equals(pd.RangeIndex(outputs.sizes[dim]))

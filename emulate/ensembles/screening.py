@@ -1,7 +1,7 @@
 """Keeping failed and copied runs, and fields that are no outputs, away from a fit."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -41,7 +41,7 @@ def screen(
 
     leave_out(_incomplete_inputs(inputs))
     for name in numeric:
-        leave_out(_failures(name, {run: one[name] for run, one in prints.items()}))
+        leave_out(failures(name, {run: one[name] for run, one in prints.items()}))
     if len(prints) < min(2, len(inputs), len(stacked.fingerprints) + len(problems.runs("different grid"))):
         raise too_few_runs(problems)
 
@@ -82,7 +82,7 @@ def _incomplete_inputs(inputs: pd.DataFrame) -> Iterator[Problem]:
         yield Problem(run, "no inputs", f"its row has no finite value for {names}")
 
 
-def _failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
+def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
     """Runs with no values, or with sentinels, a missing end or gaps that most runs do not have."""
     others = [one for one in prints.values() if one.filled]
     if not others:
@@ -90,10 +90,17 @@ def _failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[P
     common = _held_by_most([one.sentinels for one in others])
     steps = max(_held_by_most([(one.steps,) for one in others]), default=0)
     filled = max(_held_by_most([(one.filled,) for one in others]), default=0)
+    varied = [one for one in others if one.low < one.high]
+    low, high = min((one.low for one in varied), default=0), max((one.high for one in varied), default=0)
     for run, one in prints.items():
+        # Any number may serve as a mark of failure. A run that dies out stays near the range of the others.
+        far = 2 * len(varied) > len(others) and not 2 * low - high <= one.low <= 2 * high - low
         if not one.filled:
             held = " or ".join(f"{value:g}" for value in one.sentinels) or "NaN"
             yield Problem(run, "failed", f"{name} is {held} throughout")
+        elif one.low == one.high and far:
+            detail = f"{name} is {one.low:g} throughout, where other runs lie from {low:.3g} to {high:.3g}"
+            yield Problem(run, "failed", detail)
         elif rare := set(one.sentinels) - common:
             yield Problem(run, "failed", f"{name} is {min(rare):g} in places")
         elif one.steps < steps:
@@ -135,13 +142,17 @@ def _is_flat(prints: list[Fingerprint]) -> bool:
     return all(one.low == one.high for one in filled) and len({one.low for one in filled} - {0}) <= 1
 
 
+def fill_value(name: Hashable, prints: Iterable[Fingerprint]) -> Iterator[Problem]:
+    """A note of the sentinels that usable runs have, if they have any."""
+    if sentinels := sorted({value for one in prints for value in one.sentinels}):
+        values = " and ".join(f"{value:g}" for value in sentinels)
+        yield Problem(None, "fill value", f"{values} in {name} is read as missing", left_out=False)
+
+
 def _masked(array: xr.DataArray, prints: list[Fingerprint], problems: Problems) -> xr.DataArray:
     """Sentinels that most runs have mark places without data, such as the sea in a land model."""
     sentinels = sorted({value for one in prints for value in one.sentinels})
     if not sentinels:
         return array
-    values = " and ".join(f"{value:g}" for value in sentinels)
-    problems.append(
-        Problem(None, "fill value", f"{values} in {array.name} is read as missing", left_out=False)
-    )
+    problems += fill_value(array.name, prints)
     return array.where(~array.isin(sentinels)).assign_attrs(array.attrs)

@@ -311,3 +311,75 @@ def test_one_table_of_inputs_and_outputs(tmp_path):
         assert list(runs.inputs) == ["a", "b"]
         assert list(runs.outputs.data_vars) == ["crop"]
         np.testing.assert_allclose(runs.outputs.crop, runs.inputs.a**2)
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("label", ["{}", "r1i1p{}f1"])
+def test_ids_under_any_name_are_known_by_the_labels_of_the_runs(tmp_path, together, label):
+    labels = [label.format(run) for run in IDS]
+    if together:
+        all_runs().assign_coords(member=labels).sortby("season").to_netcdf(tmp_path / "all.nc")
+    else:
+        for run, name in zip(IDS, labels, strict=True):
+            simulate(run).to_netcdf(tmp_path / f"tas_Amon_{name}_gn_185001-189912.nc")
+    DESIGN[["a", "b"]].assign(Lauf=labels).to_csv(tmp_path / "design.csv")
+    runs = open_noisily(tmp_path, tmp_path / "design.csv")
+    assert list(runs.inputs) == ["a", "b"]
+    assert_paired(runs, IDS if label == "{}" else labels)
+
+
+def test_a_column_that_holds_only_most_ids_is_not_guessed_at(tmp_path):
+    write_runs(tmp_path)
+    with pytest.raises(em.InputError, match="Give id_column='Lauf'"):
+        em.open_ensemble(tmp_path, DESIGN[["a", "b"]].assign(Lauf=[*IDS[:-1], 40]))
+
+
+def test_ids_beside_the_run_dimension_are_known_by_the_name_of_the_column():
+    outputs = all_runs("n").drop_vars("n").assign_coords(case=("n", IDS))
+    assert_paired(
+        em.open_ensemble(outputs, DESIGN.rename(columns={"id": "case"}).sort_values("case")), sorted(IDS)
+    )
+
+
+def test_daily_and_monthly_files_are_not_interleaved(tmp_path):
+    write_runs(tmp_path)
+    simulate(2).assign_coords(time=TIME.shift(14, "D")).to_netcdf(tmp_path / "g50_id_2_1.nc")
+    [problem] = open_noisily(tmp_path, DESIGN).problems
+    assert (problem.run, problem.kind) == (2, "unreadable")
+    assert "g50_id_2_1.nc do not fit" in problem.detail
+
+
+@pytest.mark.parametrize(("value", "failed"), [(-99.9, [2]), (9999, [2]), (-9e33, [2]), (0, [])])
+def test_one_value_far_from_all_other_runs_marks_a_failure(value, failed):
+    outputs = all_runs()[["tas"]]
+    outputs.tas.loc[{"member": 2}] = value
+    runs = open_noisily(outputs, DESIGN) if failed else em.open_ensemble(outputs, DESIGN)
+    assert runs.problems.runs("failed") == failed
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        (lambda run: run.isel(time=slice(2)), "short"),
+        (lambda run: run.assign(tas=run.tas.where(run.time < TIME[2])), "short"),
+        (lambda run: run.assign(tas=run.tas * 0 - 999), "failed"),
+    ],
+)
+def test_preprocess_does_not_hide_a_fault(tmp_path, fault, kind):
+    write_runs(tmp_path, {2: fault})
+    runs = open_noisily(tmp_path, DESIGN, preprocess=lambda run: run.tas.sum())
+    assert [(problem.run, problem.kind) for problem in runs.problems] == [(2, kind)]
+    np.testing.assert_allclose(runs.outputs.tas, PATTERN.sum() * runs.inputs.a)
+
+
+@pytest.mark.parametrize("preprocess", [lambda run: run.tas[:2].mean(), lambda run: run.season])
+def test_a_fault_that_preprocess_does_not_read_costs_no_run(tmp_path, preprocess):
+    write_runs(tmp_path, {2: lambda run: run.isel(time=slice(2))})
+    assert len(em.open_ensemble(tmp_path, DESIGN, preprocess=preprocess)) == len(IDS)
+
+
+def test_preprocess_gets_undeclared_fill_values_as_nan():
+    outputs = all_runs()
+    outputs["tas"] = outputs.tas.where(outputs.land == 1, -9999)
+    runs = open_noisily(outputs, DESIGN, preprocess=lambda run: run.tas.mean())
+    np.testing.assert_allclose(runs.outputs.tas, PATTERN[:, ::2].mean() * DESIGN.a)

@@ -125,3 +125,9 @@ def test_order_counts_only_where_nothing_contradicts_it():
         pair_in_order(table([3, 1, 2]), None, 3, None)
     with pytest.raises(em.InputError, match="4 rows, but the outputs hold 3 runs"):
         pair_in_order(table(), None, 3, None)
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [0, 1, 2, 3, 4]])
+def test_saved_row_numbers_do_not_settle_where_the_runs_start(labels):
+    with pytest.raises(em.InputError, match="first_id="):
+        pair_by_id(table([0, 1, 2, 3]).rename_axis("row"), labels, None)
