@@ -1,12 +1,15 @@
 """Loading and scoring the shared ensembles, for the scripts in this folder."""
 
 import argparse
+import contextlib
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import xarray as xr
 
 from emulate.diagnostics.scores import gaussian_crps
@@ -67,6 +70,28 @@ def timed(function, *args, **kwargs):
     """A call's result, and its wall-clock seconds."""
     started = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - started
+
+
+def watched(function, *args, **kwargs):
+    """A call's result, its seconds, and the peak gigabytes of this process and its workers together."""
+    here, peak, done = psutil.Process(), 0, threading.Event()
+
+    def watch():
+        nonlocal peak
+        while True:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in (here, *here.children(True))))
+            if done.wait(0.1):
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result, seconds = timed(function, *args, **kwargs)
+    finally:
+        done.set()
+        watcher.join()
+    return result, seconds, peak / 1e9
 
 
 def geometric_mean(values):

@@ -1,13 +1,11 @@
 """Many runs and many workers. The comparison with dgpsi needs `pip install dgpsi`."""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import dask
 import numpy as np
-import psutil
-from common import load_split, timed
+from common import load_split, timed, watched
 
 import emulate as em
 
@@ -46,13 +44,8 @@ def last_year(split):
 
 
 def all_years(split):
-    here, peak = psutil.Process(), 0
-    with ThreadPoolExecutor(1) as thread:
-        fitting = thread.submit(report, "All years, default", em.Emulator(), split)
-        while not wait([fitting], timeout=0.1).done:
-            peak = max(peak, sum(each.memory_info().rss for each in (here, *here.children())))
-    fitting.result()
-    print(f"Peak memory, workers included: {peak / 1e9:.2f} GB")
+    peak = watched(report, "All years, default", em.Emulator(), split)[2]
+    print(f"Peak memory, workers included: {peak:.2f} GB")
 
 
 def growth(split):
