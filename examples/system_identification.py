@@ -9,7 +9,7 @@ from emulate.systems import NARMAX, NARX, NFIR, NOE, BoxJenkins
 
 def record(seed, steps=300):
     rng = np.random.default_rng(seed)
-    inflow, level = np.repeat(rng.uniform(0, 2, steps // 5), 5), np.ones(steps)
+    inflow, level = np.repeat(rng.uniform(0.3, 2, steps // 5), 5), np.ones(steps)
     for t in range(1, steps):
         level[t] = level[t - 1] + 0.4 * np.tanh(inflow[t - 1]) - 0.3 * np.sqrt(level[t - 1])
     sensor_drift = signal.lfilter([0.03], [1, -0.8], rng.standard_normal(steps))

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from emulate.arrays import Array, blocks
+from emulate.arrays import Array, blocks, spread_rows
 from emulate.errors import InputError
 from emulate.gp.fitting import fit_process
 from emulate.gp.model import Model
@@ -19,6 +19,7 @@ from emulate.gp.settings import GP
 
 WAVES = 256
 EXACT_ROWS = 1500
+NOISE_ROWS = 1000
 # A block of kernel values and its temporaries stay in the processor's own cache.
 BLOCK_VALUES = 2**16
 
@@ -152,8 +153,16 @@ def side_by_side(functions: Sequence[Callable[[Array], Array]], x: Array) -> Arr
 
 
 def noise_of(processes: Sequence[ExpandedProcess]) -> Array:
-    """The variance of the nugget, which surfaces leave out, for the columns of these processes."""
-    return np.concatenate([np.empty(0), *(each.model.nugget * each.variances for each in processes)])
+    """The variance of what surfaces leave out, for the columns of these processes.
+
+    That is the nugget, unless inducing points leave larger residuals than it accounts for.
+    """
+    noises = [np.empty(0)]
+    for each in processes:
+        rows = spread_rows(len(each.x), NOISE_ROWS)
+        residuals = np.mean((each.y[rows] - each.mean(each.x[rows])) ** 2, axis=0)
+        noises.append(np.maximum(each.model.nugget * each.variances, residuals))
+    return np.concatenate(noises)
 
 
 def mirror(draws: Array) -> Array:
