@@ -27,7 +27,9 @@ def series(a, b):
 def cluster():
     from distributed import Client
 
-    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    # Without a dashboard, the scheduler would still serve its status on every interface.
+    loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    return Client(n_workers=2, threads_per_worker=1, dashboard_address=None, **loopback)
 
 
 def main():
