@@ -19,7 +19,6 @@ from emulate.state import storable
 FILTER_VALUES = 2**16
 SMOOTHER_VALUES = 2**20
 DRAW_VALUES = 2**23
-UNROLLED_STATES = 4
 LOG_2PI = np.log(2 * np.pi)
 
 
@@ -120,7 +119,7 @@ class LinearModel:
             np.empty((kept, p, d)),
         )
         # Each unrolled size is compiled separately, which only pays on long records.
-        unroll = not keep and p * columns == 1 and d <= UNROLLED_STATES and n > 1000
+        unroll = not keep and p * columns == 1 and d <= kalman_loops.UNROLLED_STATES and n > 1000
         measurement = _plain(self.readout), _plain(self.noise), _plain(y)
         kalman_loops.forward((0,) * (d * unroll), *steps, *measurement, *state, *filtered)
         return filtered

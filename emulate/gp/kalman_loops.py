@@ -7,7 +7,9 @@ Step k takes in its measurements and then moves on by `moves[index[k]]`.
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import carray, njit, types
+from numba.core.cgutils import alloca_once
+from numba.extending import intrinsic
 
 from emulate.arrays import Array
 
@@ -21,6 +23,19 @@ _OPTIONS: dict[str, Any] = {
 _compiled = njit(**_OPTIONS)
 _inlined = njit(forceinline=True, **_OPTIONS)
 BLAS_PRODUCTS = 2000
+UNROLLED_STATES = 4
+
+
+def _stack_room(_: Any) -> Any:
+    """Room for a small matrix on the stack. Nothing else can point there, so it is kept in registers."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return alloca_once(builder, context.get_value_type(types.float64), UNROLLED_STATES**2)
+
+    return types.CPointer(types.float64)(), generate
+
+
+_stack: Any = intrinsic(_stack_room)
 
 
 @_compiled
@@ -32,27 +47,35 @@ def forward(
     readout: Array,
     noise: Array,
     y: Array,
-    mean: Array,
-    cov: Array,
+    state_mean: Array,
+    state_cov: Array,
     errors: Array,
     variances: Array,
     means: Array,
     covs: Array,
     gains: Array,
 ) -> None:
-    """Filter `y` (n, p, c), advancing `mean` (d, c) and `cov` (d, d) in place.
+    """Filter `y` (n, p, c), advancing `state_mean` (d, c) and `state_cov` (d, d) in place.
 
     Measurements are taken in one at a time. Their prediction `errors` (n, p, c) and `variances` (n, p)
     are filled in, and so are the filtered `means`, `covs` and the `gains` (n, p, d), unless empty.
-    For one scalar series `unrolled` may hold d items. The length of a tuple is known to the compiler,
-    which then unrolls every loop.
+    For one scalar series `unrolled` may hold d items, up to `UNROLLED_STATES`. The length of a tuple is
+    known to the compiler, which then unrolls every loop.
     """
     scalar = len(unrolled) > 0
-    d = len(unrolled) if scalar else len(cov)
+    d = len(unrolled) if scalar else len(state_cov)
     p = 1 if scalar else y.shape[1]
     c = 1 if scalar else y.shape[2]
-    cross, gain = np.empty((p, d)), np.empty((p, d))
-    moved_cov, moved_mean = np.empty((d, d)), np.empty((d, c))
+    if scalar:
+        cross, gain = carray(_stack(), (p, d)), carray(_stack(), (p, d))
+        mean, moved_mean = carray(_stack(), (d, c)), carray(_stack(), (d, c))
+        cov, moved_cov = carray(_stack(), (d, d)), carray(_stack(), (d, d))
+    else:
+        cross, gain = np.empty((p, d)), np.empty((p, d))
+        mean, moved_mean = np.empty((d, c)), np.empty((d, c))
+        cov, moved_cov = np.empty((d, d)), np.empty((d, d))
+    _copy(mean, state_mean, d, c)
+    _copy(cov, state_cov, d, d)
     for k in range(len(y)):
         measured = False
         for j in range(p):
@@ -94,9 +117,9 @@ def forward(
                     for b in range(d):
                         cov[a, b] -= share * cross[j, b]
         if not scalar and len(covs):
-            _copy(means[k], mean)
-            _copy(covs[k], cov)
-            _copy(gains[k], gain)
+            _copy(means[k], mean, d, c)
+            _copy(covs[k], cov, d, d)
+            _copy(gains[k], gain, p, d)
 
         step = index[k]
         for a in range(d):
@@ -123,6 +146,8 @@ def forward(
                         cov[a, b] += weight * moved_cov[b, i]
             for b in range(a):
                 cov[b, a] = cov[a, b]
+    _copy(state_mean, mean, d, c)
+    _copy(state_cov, cov, d, d)
 
 
 @_compiled
@@ -158,7 +183,7 @@ def backward(
     for k in range(len(index) - 1, -1, -1):
         move, gain = reversed_moves[index[k]], gains[k]
         _multiply(columns, move, score)
-        _copy(score, columns)
+        _copy(score, columns, d, c)
         _multiply(square, move, information)
         _transpose(flipped, square)
         _multiply(information, move, flipped)
@@ -254,9 +279,10 @@ def _add(out: Array, factor: float, values: Array) -> None:
 
 
 @_inlined
-def _copy(out: Array, values: Array) -> None:
-    out.fill(0.0)
-    _add(out, 1.0, values)
+def _copy(out: Array, values: Array, rows: int, columns: int) -> None:
+    for i in range(rows):
+        for j in range(columns):
+            out[i, j] = values[i, j]
 
 
 @_inlined

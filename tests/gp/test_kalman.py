@@ -105,7 +105,8 @@ def test_blocks_change_nothing(monkeypatch, at):
     np.testing.assert_allclose(results(), whole, rtol=1e-10)
 
 
-def test_the_unrolled_filter_matches_the_dense_gp():
+def test_the_unrolled_filter_matches_the_dense_gp(monkeypatch):
+    monkeypatch.setattr(kalman, "FILTER_VALUES", 4 * 1050)  # The state must pass on to a second block.
     times, y, at = record(2, 1100)
     kernel, function = KERNELS["matern32"]
     expected = dense(*blocks_of(function, times, at), y, 0.5)[0]
