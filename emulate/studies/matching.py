@@ -83,14 +83,17 @@ def _following(previous: "HistoryMatch", emulator: Emulator, space: Any) -> tupl
         raise InputError(
             f"previous must be an earlier result of history_match; got {type(previous).__name__}."
         )
-    inputs = previous.domain.inputs
-    if set(Space.of(emulator).names) != set(inputs.names):
+    domain, inputs = Domain.of(emulator), previous.domain.inputs
+    if set(domain.inputs.names) != set(inputs.names):
         raise InputError(f"Every wave needs the same inputs: {listing(inputs.names, 40)}.")
-    whole = Space(previous.domain.space.inputs | ({} if space is None else Space(space).inputs))
-    trained = {name: Categories(levels) for name, levels in emulator.inputs_.categories.items()}
-    # The emulator is trained on what was left of the space, and matters only there.
-    domain = Domain.of(emulator, whole.inputs | trained, quiet=True)
-    return domain, replace(domain, inputs=inputs, space=whole)
+    given = {} if space is None else Space(space).inputs
+    if unknown := [name for name in given if name not in inputs.names]:
+        raise InputError(
+            f"The space names {listing(unknown)}, but the inputs are {listing(inputs.names, 40)}."
+        )
+    whole = replace(domain, inputs=inputs, space=Space(previous.domain.space.inputs | given))
+    inputs.warn_of_extrapolation(whole.probes(), previous.waves[0].domain.runs)
+    return domain, whole
 
 
 @dataclass(frozen=True, eq=False, repr=False)

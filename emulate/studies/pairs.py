@@ -71,11 +71,9 @@ def draw_pairs(
     for ax, (row, column) in zip(axes, product(range(count), repeat=2), strict=True):
         x, y = names[column], names[row]
         if row == column:
-            for values, style in (
-                (whole, {"color": GREY, "zorder": 2}),
-                (points, {"color": BLUE, "fill": True}),
-            ):
-                ax.stairs(np.histogram(values[x], edges[x])[0] / max(len(values), 1), edges[x], **style)
+            for values, colour in ((points, BLUE), (whole, GREY)):
+                shares = np.histogram(values[x], edges[x])[0] / max(len(values), 1)
+                ax.stairs(shares, edges[x], color=colour, fill=values is points)
         elif row > column:
             ax.scatter(dots[x], dots[y], s=3, color=BLUE, alpha=0.4, linewidths=0)
         elif upper is None:
@@ -84,12 +82,12 @@ def draw_pairs(
         else:
             upper(ax, x, y)
         _rule(ax.xaxis, domain, x, labelled=row == count - 1)
-        ax.set_xlim(edges[x][[0, -1]])
+        ax.set_xlim(*edges[x][[0, -1]])
         if row == column:
             ax.set_yticks([])
         else:
             _rule(ax.yaxis, domain, y, labelled=column == 0)
-            ax.set_ylim(edges[y][[0, -1]])
+            ax.set_ylim(*edges[y][[0, -1]])
         label(ax, x=x if row == count - 1 else None, y=y if column == 0 else None)
     return figure
 

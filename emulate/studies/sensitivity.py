@@ -131,7 +131,7 @@ class Sensitivity:
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """`aggregated`, with the ends of each interval."""
-        columns = {}
+        columns: dict[str, Array] = {}
         for kind in ("first", "total"):
             lower, upper = self._ends(kind, level)
             columns |= {kind: self._estimate(kind), f"{kind}_lower": lower, f"{kind}_upper": upper}

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import TABLEAU_COLORS, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -21,7 +20,8 @@ if TYPE_CHECKING:
     from emulate.studies.sensitivity import Sensitivity
 
 PARAMETER = "parameter"
-PALETTE = [colormaps["tab10"](at) for at in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
+# Grey is kept for the inputs beyond these.
+PALETTE = [name for name in TABLEAU_COLORS if name != "tab:gray"]
 MOST_BARS, MOST_CURVES, MOST_VARIABLES = 20, 6, 6
 CURVE_POINTS = 9
 HELP = [

@@ -6,7 +6,7 @@ partial variance is then a mean of products, which can be summed on the latents 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -176,12 +176,13 @@ class Decomposition:
         x = self.a[:CENTRING_POINTS]
         with single_threaded():
             parts = blocks(len(x), self.response.width, VALUES_PER_BLOCK)
-            return sum(self._central(x[rows]).sum(axis=0) for rows in parts) / len(x)
+            return np.sum([self._central(x[rows]).sum(axis=0) for rows in parts], axis=0) / len(x)
 
     @cached_property
     def _batches(self) -> list[Array]:
         size = len(self.a) // BATCHES
         batches = [slice(start, start + size) for start in range(0, len(self.a), size)]
+        # Both are made here, once, before the threads need them.
         central, _ = self._central, self._centre
         return map_threads(
             lambda rows: self._sums(lambda x: central(x)[None], rows)[0], batches, description="Sampling"
@@ -189,7 +190,7 @@ class Decomposition:
 
     @cached_property
     def _parts(self) -> Array:
-        parts = self.response.expand(sum(self._batches)) / len(self.a)
+        parts = self.response.expand(reduce(np.add, self._batches)) / len(self.a)
         constant = parts[:2].mean(axis=0) <= (ROUND_OFF * self.response.outputs(self._centre)) ** 2
         return np.where(constant, 0, parts)
 

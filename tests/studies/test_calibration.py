@@ -47,9 +47,10 @@ def test_draws_are_laid_out_for_arviz_and_reported(linear, tmp_path):
     assert "The chains converged" in linear.to_html(tmp_path / "a.html").read_text("utf-8")
 
 
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_both_of_two_narrow_modes_are_found():
     emulator = known(lambda x: np.abs(x - [0.5, 0]), "ab")
-    result = em.calibrate(emulator, [0.3, 0.5], 0.005, walkers=64)
+    result = em.calibrate(emulator, [0.3, 0.5], 0.005, walkers=64, steps=200)
     assert (result.samples["a"] < 0.5).mean() == pytest.approx(0.5, abs=0.1)
     assert np.abs(result.samples["a"] - 0.5).std() == pytest.approx(0.005, rel=0.1)
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import special, stats
 
 import emulate as em
 from emulate.strategies.contract import dense
 from emulate.studies import misfit
-from tests.studies.known import runs, series
+from tests.studies.known import known, runs, series
 
 TRUTH = pd.DataFrame({"a": [0.35], "b": [0.6]})
 SPACE = dict.fromkeys("ab", (0.1, 0.9))
@@ -68,7 +69,7 @@ def test_distance_and_likelihood_equal_dense_algebra(case, patterns, monkeypatch
     observed, x = simulator(TRUTH).values[0], runs(4, seed=2)[0]
     wave = em.history_match(emulator, observed, 0.003, patterns=patterns, method="field").waves[0]
     posterior, points = emulator.posterior_, x.to_numpy()
-    known = (
+    noise = (
         0.003**2 * np.eye(len(observed)) + sum(patterns) ** 2 + posterior.remainder.T @ posterior.remainder
     )
     basis, distances, densities = dense(posterior.basis), [], []
@@ -77,10 +78,32 @@ def test_distance_and_likelihood_equal_dense_algebra(case, patterns, monkeypatch
         own = basis.T @ (np.diag(variance) if variance.ndim == 1 else variance) @ basis
         if not posterior.gaussian:
             own = np.cov(posterior.sample(point[None], 4000, np.random.default_rng(0))[:, 0].T)
-        distances.append(miss @ np.linalg.solve(known + own, miss))
-        terms = [stats.multivariate_normal(cov=known + scale * own).logpdf(miss) for scale in misfit.SCALES]
+        distances.append(miss @ np.linalg.solve(noise + own, miss))
+        terms = [stats.multivariate_normal(cov=noise + scale * own).logpdf(miss) for scale in misfit.SCALES]
         densities.append(special.logsumexp(misfit.LOG_WEIGHTS + terms))
     # Nonlinear outputs take the pattern of their errors from a few points.
     np.testing.assert_allclose(wave.implausibility(x), distances, rtol=1e-4 if posterior.gaussian else 0.5)
     if posterior.gaussian:
         np.testing.assert_allclose(np.diff(wave.misfit.log_likelihood(points)), np.diff(densities), rtol=1e-4)
+
+
+def test_a_dynamic_emulator_is_studied_under_one_forcing():
+    x = runs(8)[0]
+    forcing = xr.DataArray(np.sin(np.arange(6) + x[["a"]].to_numpy()), dims=("run", "time"), name="push")
+    y = (xr.DataArray(x["b"]) * forcing.where(forcing["time"] > 0, 0)).cumsum("time").rename("level")
+    emulator = em.Emulator(em.Dynamic(time="time")).fit(x, y, forcing=forcing)
+    with pytest.raises(em.InputError, match=r"under\(forcing\)"):
+        em.sobol(emulator)
+    bound = emulator.under(forcing[0])
+    np.testing.assert_allclose(em.sobol(bound, n=64).aggregated["total"], [0, 1], atol=0.1)
+    points = pd.DataFrame({"a": 0.5, "b": [x["b"][0], (x["b"][0] + 0.4) % 1]})
+    assert em.history_match(bound, y[0], 0.02).plausible(points).values.tolist() == [True, False]
+
+
+def test_errors_that_mimic_the_inputs_have_their_share_of_the_variance():
+    basis = np.random.default_rng(0).normal(size=(2, 30))
+    emulator, centre = known(lambda x: x.copy(), "ab", basis, spread=0.1), np.array([[0.5, 0.5]])
+    plain = em.history_match(emulator, centre[0] @ basis, 100).waves[0].misfit
+    shifts = plain.with_mimicry(centre, centre - np.eye(2) / 9, centre + np.eye(2) / 9).observations.patterns
+    each = misfit.MIMICKING_SHARE * 0.05**2 * (basis**2).sum() / 2
+    np.testing.assert_allclose(shifts, basis * np.sqrt(each / (basis**2).sum(axis=1))[:, None], rtol=1e-4)
