@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def open_ensemble(
     in `.problems` and summed up in one `DataWarning`.
 
     Args:
-        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, a store of `run`,
+        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, stores of `run`,
             or a Dataset. A run may be split over files by time or variable, and one file may hold all runs.
         design: The inputs, a row a run: a table's path, a DataFrame, or several of these to stack.
         variables: The outputs to read. By default, all that differ between runs.
@@ -68,9 +69,9 @@ def open_ensemble(
     named = [*(variables or ()), *(inputs or ())]
     parts = design_parts(design)
     problems = Problems()
-    if (store := _store_among(outputs)) is not None:
+    if stores := _stores_among(outputs):
         # `run` has paired these runs itself, so equal outputs are no slip.
-        made = open_store(store)
+        made = open_store(*stores)
         outputs, parts, problems = made.outputs, parts or [made.inputs], made.problems
         dim, keep_copies = made.dim, True
 
@@ -110,9 +111,9 @@ def _names(names: str | Iterable[str] | None) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _store_among(outputs: object) -> PathName | None:
-    only = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
-    return only if isinstance(only, str | PathLike) and is_store(only) else None
+def _stores_among(outputs: Any) -> list[PathName]:
+    paths = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    return paths if any(isinstance(path, str | PathLike) and is_store(path) for path in paths) else []
 
 
 def _read_files(

@@ -65,6 +65,11 @@ class Store:
         elif self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*")):
             raise InputError(f"{path} exists and is not a store of runs. Name a new or empty folder.")
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether the results are small enough to be held."""
+        return self._memory_left >= 0
+
     def attribute(self, simulator: str) -> None:
         """Name the simulator of the runs to be planned, and warn if another made those already here."""
         if self._simulator not in (None, simulator) and self.outcomes:
@@ -107,7 +112,7 @@ class Store:
 
     def ensemble(self, design: pd.DataFrame | None = None) -> Ensemble:
         """The usable runs, in the order of `design` if given, and what is wrong with the others."""
-        return _gather(self.design if design is None else design, self.outcomes, load=self._memory_left >= 0)
+        return _gather(self.design if design is None else design, self.outcomes, self.in_memory)
 
     def _read_manifest(self) -> None:
         try:
@@ -140,7 +145,7 @@ class Store:
                 return xr.Dataset(json.loads(file.read_bytes()))
             with open_file(file) as dataset:
                 self._memory_left -= dataset.nbytes
-                return dataset.load() if self._memory_left >= 0 else dataset
+                return dataset.load() if self.in_memory else dataset
         except (*READ_ERRORS, TypeError) as error:
             return Failure(f"its file {file} is damaged: {error}")
 
@@ -150,14 +155,23 @@ def is_store(path: str | PathLike[str]) -> bool:
     return Path(path, MANIFEST).expanduser().is_file()
 
 
-def open_store(path: str | PathLike[str]) -> Ensemble:
-    """The runs that a store holds so far."""
-    if not is_store(path):
-        raise InputError(f"{path} is not a store of runs: it has no {MANIFEST}. Check the path.")
-    return Store(path).ensemble()
+def open_store(*paths: str | PathLike[str]) -> Ensemble:
+    """The runs that one or several stores hold so far. If ids repeat, each is led by its store's path."""
+    if others := [path for path in paths if not is_store(path)]:
+        raise InputError(f"{others[0]} is not a store of runs: it has no {MANIFEST}. Open it separately.")
+    stores = {str(path): Store(path) for path in paths}
+    if len({frozenset(store.design) for store in stores.values()}) > 1:
+        raise InputError(f"The stores {list(stores)} have different inputs. Open them separately.")
+    design = pd.concat([store.design for store in stores.values()])
+    runs = [(path, run) for path, store in stores.items() for run in store.design.index.tolist()]
+    if not design.index.is_unique:
+        design.index = pd.Index([f"{path}/{run}" for path, run in runs], name=RUN)
+    outcomes = [stores[path].outcomes.get(run) for path, run in runs]
+    load = all(store.in_memory for store in stores.values())
+    return _gather(design, dict(zip(design.index.tolist(), outcomes, strict=True)), load)
 
 
-def _gather(design: pd.DataFrame, outcomes: Mapping[Hashable, Outcome], load: bool) -> Ensemble:
+def _gather(design: pd.DataFrame, outcomes: Mapping[Hashable, Outcome | None], load: bool) -> Ensemble:
     """Stack the results of a design's runs, in its order."""
     stacker, problems = Stacker(), Problems()
     for run in design.index.tolist():

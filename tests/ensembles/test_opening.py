@@ -383,3 +383,13 @@ def test_preprocess_gets_undeclared_fill_values_as_nan():
     outputs["tas"] = outputs.tas.where(outputs.land == 1, -9999)
     runs = open_noisily(outputs, DESIGN, preprocess=lambda run: run.tas.mean())
     np.testing.assert_allclose(runs.outputs.tas, PATTERN[:, ::2].mean() * DESIGN.a)
+
+
+@pytest.mark.parametrize("later", [[5, 6], [2, 6]])
+def test_the_stores_of_several_waves_open_as_one(tmp_path, later):
+    stores = [tmp_path / "first", tmp_path / "second"]
+    for store, a in zip(stores, [pd.Series([1.0, 2, 3]), pd.Series([4.0, 5], later)], strict=True):
+        em.run(lambda a: {"tas": a * PATTERN}, a.to_frame("a"), store=store, workers=0)
+    runs = em.open_ensemble(stores)
+    assert runs.inputs.a.tolist() == runs.outputs.tas[:, 0, 0].values.tolist() == [1, 2, 3, 4, 5]
+    assert runs.inputs.index[3] == (5 if later[0] == 5 else f"{stores[1]}/2")
