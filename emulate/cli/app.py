@@ -51,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 if its input is refused, 2 if it is mistyped."""
     with warnings.catch_warnings(action="default", category=DataWarning):
         warnings.showwarning = show_warning
+        # Units such as "days since 1-1-1" are the simulator's choice, and xarray reads them rightly.
+        warnings.filterwarnings("ignore", "Ambiguous reference date string")
         try:
             return typer.main.get_command(app).main(arguments, "emulate", standalone_mode=False) or 0
         except typer.TyperException as error:
