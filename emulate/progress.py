@@ -1,7 +1,6 @@
 """Progress bars that appear only on long work, and only where someone is watching."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -12,36 +11,49 @@ _showing = threading.Lock()
 @contextmanager
 def progress(description: str | None, total: int) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each of `total` steps. Only the outermost bar is shown."""
-    if description is None or not _showing.acquire(blocking=False):
+    if description is None or not total or not _showing.acquire(blocking=False):
         yield lambda: None
         return
-    started = time.monotonic()
     done = 0
     show: Callable[[int], None] | None = None
     stepping = threading.Lock()
 
+    def reveal() -> None:
+        nonlocal show
+        with stepping:
+            show = stack.enter_context(_bar(description, total))
+            show(done)
+
     def advance() -> None:
-        nonlocal done, show
+        nonlocal done
         with stepping:
             done += 1
-            if show is None and done < total and time.monotonic() - started > QUIET_SECONDS:
-                show = stack.enter_context(_bar(description, total))
             if show is not None:
                 show(done)
 
+    # A timer rather than the steps brings up the bar, since one step may take hours.
+    timer = threading.Timer(QUIET_SECONDS, reveal)
     with ExitStack() as stack:
         stack.callback(_showing.release)
-        yield advance
+        timer.start()
+        try:
+            yield advance
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 @contextmanager
 def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
     console = Console(stderr=True)
     watched = console.is_terminal or console.is_jupyter
-    with Progress(console=console, transient=True, disable=not watched, redirect_stdout=False) as bar:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not watched, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(escape(description), total=total)
         yield lambda done: bar.update(task, completed=done)

@@ -72,7 +72,7 @@ def fit_model(
     rows = spread_rows(len(x), SEARCH_RUNS)
     template = start or plain_model(gp, x, levels)
     # A regression term may vanish on the subset, as that of a rare category does.
-    trend = template.trend if len(rows) == len(x) else Trend.around(gp.mean, template.cube, x[rows])
+    trend = template.trend if len(rows) == len(x) else Trend.around(gp.mean, template.trend.cube, x[rows])
     objective = objective_for(gp, replace(template, trend=trend), x[rows], y[rows], weights)
     model = search(objective, seed) if start is None else descend(replace(objective, tethered=tethered))[0]
     model = replace(model, trend=template.trend)
@@ -84,8 +84,8 @@ def fit_model(
 def plain_model(gp: GP, x: Array, levels: tuple[int, ...] = ()) -> Model:
     """The model for these runs before any fitting: unit lengths, and no other part in effect."""
     gp.check()
-    cube = Cube.around(x, levels)
-    trend = Trend.around(gp.mean, cube, x)
+    cube = Cube.around(x, levels, logarithms=gp.warp)
+    trend = Trend.around(gp.mean, Cube.around(x, levels), x)
     if len(x) < len(trend.kept) + LEAST_DOF:
         raise InputError(
             f"Too few runs: there are {len(x)} distinct ones, and a mean with {len(trend.kept)} terms needs "

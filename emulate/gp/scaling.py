@@ -12,6 +12,7 @@ from emulate.state import storable
 
 # Differences below this share of a value's size are round-off.
 ROUND_OFF = 1e-13
+LOGARITHMIC_RATIO = 20
 
 
 def varies(values: Array) -> Array:
@@ -33,16 +34,19 @@ class Cube:
     span: Array
     categorical: Array  # for each level's column, its input
     codes: Array  # and its level
+    floors: Array  # for each number that is taken in logarithms, its least value; zero for the others
 
     @classmethod
-    def around(cls, x: Array, levels: tuple[int, ...] = ()) -> "Cube":
-        """The cube that the runs `x` fill."""
+    def around(cls, x: Array, levels: tuple[int, ...] = (), logarithms: bool = False) -> "Cube":
+        """The cube that the runs `x` fill; with `logarithms`, of the inputs that were sampled that way."""
         counts = np.array(levels or [0] * x.shape[1], dtype=int)
         numeric = np.flatnonzero(varies(x) & (counts == 0))
-        low, high = x[:, numeric].min(axis=0), x[:, numeric].max(axis=0)
+        floors = np.array([c.min() if logarithms and _is_logarithmic(c) else 0.0 for c in x[:, numeric].T])
+        numbers = _logged(x[:, numeric], floors)
+        low, high = numbers.min(axis=0), numbers.max(axis=0)
         categorical = np.repeat(np.arange(len(counts)), np.where(counts > 1, counts, 0))
         codes = np.arange(len(categorical)) - np.searchsorted(categorical, categorical)
-        return cls(numeric, (low + high) / 2, high - low, categorical, codes)
+        return cls(numeric, (low + high) / 2, high - low, categorical, codes, floors)
 
     @property
     def width(self) -> int:
@@ -51,15 +55,35 @@ class Cube:
 
     def __call__(self, x: Array) -> Array:
         """Inputs (m, p) to coordinates (m, width); the numbers come first."""
-        numbers = (x[:, self.numeric] - self.centre) / self.span
+        numbers = (_logged(x[:, self.numeric], self.floors) - self.centre) / self.span
         if not len(self.codes):
             return numbers
         return np.hstack([numbers, (x[:, self.categorical] == self.codes) * np.sqrt(0.5)])
 
 
+def _is_logarithmic(values: Array) -> bool:
+    """Whether the values span decades, and their logarithms are far more evenly spread than they are."""
+    if not 0 < LOGARITHMIC_RATIO * values.min() < values.max():
+        return False
+    ordered = np.unique(values)
+    even = np.linspace(0, 1, len(ordered))
+    plain, logged = (np.abs((v - v[0]) / np.ptp(v) - even).max() for v in (ordered, np.log(ordered)))
+    return bool(logged < 0.5 * plain)
+
+
+def _logged(numbers: Array, floors: Array) -> Array:
+    """Well below its floor, a logarithm continues as a straight line, so that zero is a valid input."""
+    if not floors.any():
+        return numbers
+    logged, chosen = numbers.astype(float), floors > 0
+    above = np.maximum(numbers[:, chosen], 0.01 * floors[chosen])
+    logged[:, chosen] = np.log(above) + numbers[:, chosen] / above - 1
+    return logged
+
+
 def distinct_inputs(x: Array) -> tuple[Array, Array]:
     """The first run at each distinct point, ignoring round-off, and each run's place among those."""
-    unit = np.column_stack([np.zeros(len(x)), Cube.around(x)(x).round(11) + 0.0])
+    unit = np.column_stack([np.zeros(len(x)), Cube.around(x, logarithms=True)(x).round(11) + 0.0])
     _, first, place = np.unique(unit, axis=0, return_index=True, return_inverse=True)
     return first, place.ravel()
 

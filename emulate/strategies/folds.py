@@ -33,6 +33,26 @@ def folds(training: Training, count: int = 5, seed: int = 0) -> list[Array]:
     return [np.flatnonzero(fold_of_group[group] == fold) for fold in range(len(filled))]
 
 
+def level_folds(training: Training, count: int, seed: int) -> list[Array]:
+    """For a factorial design, up to `count` sets of runs, each at one inner level of one input.
+
+    Random folds would leave every level in place, and so never test a prediction between levels. For
+    any other design, the list is empty.
+    """
+    columns = training.x[:, Cube.around(training.x, training.levels).numeric].T
+    levels = [np.unique(column) for column in columns]
+    runs = len(distinct_inputs(training.x)[0])
+    if training.groups is not None or any(2 * len(values) > runs for values in levels):
+        return []
+    inner = [
+        np.flatnonzero(c == value)
+        for c, values in zip(columns, levels, strict=True)
+        for value in values[1:-1]
+    ]
+    inner = [rows for rows in inner if 0.05 < len(rows) / len(training.x) < 0.4]
+    return [inner[index] for index in np.random.default_rng(seed).permutation(len(inner))[:count]]
+
+
 def families(training: Training) -> Array:
     """Labels shared by runs that would give each other away.
 
@@ -41,7 +61,7 @@ def families(training: Training) -> Array:
     """
     first, repeat = distinct_inputs(training.x)
     distinct = training.x[first]
-    cube = Cube.around(distinct, training.levels)
+    cube = Cube.around(distinct, training.levels, logarithms=True)
     if not cube.width or not 10 <= len(distinct) <= MOST_COMPARED_RUNS:
         return repeat
     gaps = distance.squareform(distance.pdist(cube(distinct)))

@@ -18,7 +18,7 @@ from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.blend import best_weights, error_factor
 from emulate.strategies.contract import Moments, Posterior, Strategy, Training
-from emulate.strategies.folds import folds
+from emulate.strategies.folds import folds, level_folds
 from emulate.strategies.latent import fit_seconds
 from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
@@ -60,7 +60,7 @@ class Stack(Strategy):
             first, place = distinct_inputs(training.x)
             runs = len(first)
             members = self._candidates(runs, len(reduction.basis))
-            held_out = _affordable(folds(training, self.folds, seed)) if runs > LEAST_RUNS else []
+            held_out = self._held_out(training, seed) if runs > LEAST_RUNS else []
             left = [len(np.unique(np.delete(place, rows))) for rows in held_out]
             if not len(reduction.basis) or min(left, default=0) < LEAST_RUNS:
                 return (Separable() if self.members is None else members.popitem()[1]).fit(training, seed)
@@ -72,6 +72,10 @@ class Stack(Strategy):
             ):
                 return _extend(previous, list(members.values()), view, reduction, seed)
             return _stack(members, view, reduction, held_out, seed, runs)
+
+    def _held_out(self, training: Training, seed: int) -> list[Array]:
+        parts = level_folds(training, self.folds, seed) or folds(training, self.folds, seed)
+        return parts[: np.searchsorted(np.cumsum([len(rows) for rows in parts]), ENOUGH_HELD_OUT) + 1]
 
     def _candidates(self, runs: int, rank: int) -> dict[str, Strategy]:
         """By name, with the slowest first, which keeps the workers evenly loaded."""
@@ -94,11 +98,6 @@ def default_members(runs: int, rank: int) -> dict[str, Strategy]:
     if runs <= AFFORDABLE_RUNS:
         members |= {"curved": Separable(replace(oblique, curved=True)), "axial": Separable(axial)}
     return members | {"rough": Separable(GP("matern32"))}
-
-
-def _affordable(held_out: list[Array]) -> list[Array]:
-    needed = int(np.searchsorted(np.cumsum([len(rows) for rows in held_out]), ENOUGH_HELD_OUT)) + 1
-    return held_out[:needed]
 
 
 def _stack(

@@ -58,7 +58,7 @@ class StackedPosterior(Posterior):
         errors = zip((*self.names, "stack"), self.errors, strict=True)
         return {
             "members": {self.names[index]: round(float(weight), 3) for index, weight in weights},
-            "out_of_fold_nrmse": {name: float(f"{error:.3g}") for name, error in errors},
+            "held-out error": {name: float(f"{error:.3g}") for name, error in errors},
         }
 
     def _blend(self, x: Array) -> tuple[Array, Array]:

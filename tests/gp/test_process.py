@@ -148,3 +148,13 @@ def test_categories_have_no_order():
 def test_bad_settings_are_named(gp, message):
     with pytest.raises(InputError, match=message):
         fit_process(gp, X[:6], Y[:6])
+
+
+def test_an_input_sampled_in_logarithms_is_fitted_in_logarithms():
+    def decades(x):
+        return np.column_stack([10 ** (6 * x[:, 0]), x[:, 1:]])
+
+    expected = fit_process(GP(), X, Y).predict(NEW)
+    process = fit_process(GP(), decades(X), Y)
+    np.testing.assert_allclose(process.predict(decades(NEW)), expected, rtol=1e-3)
+    assert np.isfinite(process.mean(np.zeros((1, 3)))).all()

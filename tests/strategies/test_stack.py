@@ -146,3 +146,11 @@ def test_an_output_that_is_the_same_in_all_runs_but_one_stays_in_range(seed):
     mean, variance = em.Stack().fit(em.Training(x[:20], y)).marginals(x[20:])
     assert np.abs(mean).max() < 3
     assert 0.02 < np.sqrt(variance.mean()) < 2
+
+
+def test_intervals_hold_between_the_levels_of_a_factorial_design():
+    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 5)] * 2), axis=-1).reshape(-1, 2)
+    new = np.random.default_rng(0).random((200, 2))
+    y, truth = (np.sin(3 * x[:, [0]] + [0, 1]) + x[:, [1]] ** 2 * [0, 1] for x in (grid, new))
+    mean, variance = em.Stack().fit(em.Training(grid, y)).marginals(new)
+    assert np.mean(np.abs(mean - truth) < 1.96 * np.sqrt(variance)) > 0.85
