@@ -1,13 +1,13 @@
-"""Design, run, emulate and validate a real crop model: WOFOST, on the demo wheat site of `pcse`.
+"""A whole study of a real crop model: WOFOST, on the demo wheat site of `pcse`.
 
-Needs `pip install pcse`. Interrupt it and start it again: the runs in `wofost_runs/` are not repeated.
+Needs `pip install pcse`. Interrupt it and start it again: finished runs are not repeated.
+`wofost.sh` is the same study on the command line.
 """
 
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import pcse  # Builds its demo database on first import, which must happen before the workers start.
 
@@ -51,20 +51,29 @@ def wofost(**parameters):
     return {"leaf_area": leaf_area, "grain": daily["TWSO"].max()}
 
 
-design = em.design(SPACE, 15, seed=0, extend=em.design(SPACE, 45, seed=0))
-runs = em.run(wofost, design, store="wofost_runs", timeout=120)
-print(runs)
+if __name__ == "__main__":  # `emulate run wofost.py:wofost` imports this file.
+    runs = em.run(wofost, em.design(SPACE, 40), store="wofost_wave1", timeout=120)
+    print(runs)
 
-x, y = runs.inputs, runs.outputs
-emulator = em.Emulator("pca").fit(x[:45], y.isel(run=slice(45)))
-print(emulator.validate(x[45:], y.isel(run=slice(45, None))))
+    table = em.compare(runs.inputs, runs.outputs, strategies=["pca", "separable"])
+    print(table.summary())
+    emulator = em.Emulator().fit(runs.inputs, runs.outputs)
 
-prediction = emulator.predict(x[-1:])
-low, high = (end.leaf_area.squeeze() for end in prediction.interval(0.95))
-figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
-axes.fill_between(DAYS, low, high, alpha=0.3, label="emulator, 95% interval")
-axes.plot(DAYS, y.leaf_area[-1], "k", label="WOFOST, a run left out of training")
-axes.set_ylabel("Leaf area index")
-axes.legend()
-figure.savefig("wofost.png", dpi=120)
-print("Wrote wofost.png")
+    indices = em.sobol(emulator, SPACE)
+    print(indices)
+    indices.to_html("wofost_sobol.html")
+
+    # Made-up observations: leaf area on three days, and the harvest.
+    truth = {"TSUM1": 1200, "TSUM2": 1000, "TDWI": 180, "SPAN": 33, "CVO": 0.7, "WAV": 12}
+    observed = wofost(**truth)
+    observed["leaf_area"] = observed["leaf_area"][["2000-03-01", "2000-04-01", "2000-05-01"]]
+    match = em.history_match(emulator, observed, error={"leaf_area": 0.2, "grain": 200}, space=SPACE)
+    print(match)
+    print("The true inputs are kept:", match.plausible(truth).item())
+    match.to_html("wofost_match.html")
+
+    # The second wave tests the emulator where it matters.
+    wave2 = em.run(wofost, match.next_design(20), store="wofost_wave2", timeout=120)
+    check = emulator.validate(wave2.inputs, wave2.outputs)
+    print(check)
+    check.to_html("wofost_validation.html")
