@@ -11,6 +11,9 @@ from emulate.arrays import Array
 from emulate.state import storable
 
 RIPPLES = 3
+# The warp keeps its formula this far from the centre. A design stops a little short of its ranges, and a
+# kink at the last run would spoil the predictions just beyond it.
+REACH = 0.62
 # Exponents level off here. Where many runs have exactly the same output, as dead vegetation does, the
 # likelihood would otherwise grow without limit as the amplitude there goes to zero.
 EXPONENT_CAP = 3.0
@@ -21,7 +24,7 @@ class Coordinates:
 
     def __init__(self, unit: Array, numbers: int) -> None:
         self.unit = unit
-        self.inside = np.clip(unit[:, :numbers], -0.5, 0.5)
+        self.inside = np.clip(unit[:, :numbers], -REACH, REACH)
         self.beyond = unit[:, :numbers] - self.inside
 
     @cached_property
@@ -64,10 +67,10 @@ class Geometry:
     def with_pullback(self, at: Coordinates) -> tuple[Array, Array, Callable[..., "Geometry"]]:
         """Features and amplitude, and the chain rule from gradients for the features and log amplitude.
 
-        Outside the cube the warp continues as a straight line, and the exponentials stay as at its edge.
+        Well outside the cube, the warp continues as a straight line.
         """
         width, numbers = at.unit.shape[1], len(self.bends)
-        warped = within = at.unit
+        warped = at.unit
         if numbers:
             # The warp tends to the identity at zero, where its formula divides by zero.
             bends = np.where(np.abs(self.bends) < 1e-7, 1e-7, self.bends)
@@ -76,24 +79,19 @@ class Geometry:
                 rippled = rippled + np.einsum("mpj,pj->mp", at.ripples, self.ripples)
             bent = np.expm1(rippled * bends) / bends
             stretch = 1 + bent * bends
-            within = np.hstack([bent, at.unit[:, numbers:]])
-            warped = within.copy()
-            warped[:, :numbers] += stretch * at.beyond
-        elif self.curves.size or self.growth.size:
-            within = np.clip(at.unit, -1, 1)
+            warped = np.hstack([bent + stretch * at.beyond, at.unit[:, numbers:]])
         rates = np.exp(self.log_rates)
-        axial = warped * rates
         shares = rates / np.sqrt(rates @ rates)
         relevance = shares + 1 / max(width, 1)
-        within = within * relevance
-        curving = _capped_exp(within @ self.curves) if self.curves.size else 1.0
+        axial, relevant = warped * rates, warped * relevance
+        curving = _capped_exp(relevant @ self.curves) if self.curves.size else 1.0
         oblique = axial @ self.directions * curving
-        amplitude = _capped_exp(within @ self.growth) if self.growth.size else np.ones(len(axial))
+        amplitude = _capped_exp(relevant @ self.growth) if self.growth.size else np.ones(len(axial))
 
         def pullback(by_features: Array, by_log_amplitude: Array | None = None) -> Geometry:
             by_oblique = by_features[:, width:] * curving
             by_axial = by_features[:, :width] + by_oblique @ self.directions.T
-            by_warped, by_within = by_axial * rates, np.zeros_like(within)
+            by_relevant = np.zeros_like(relevant)
             by_bends, by_ripples, by_curves, by_growth = (
                 self.bends,
                 self.ripples,
@@ -102,20 +100,20 @@ class Geometry:
             )
             if self.curves.size:
                 by_exponent = by_features[:, width:] * oblique * _cap_slope(curving)
-                by_curves, by_within = within.T @ by_exponent, by_within + by_exponent @ self.curves.T
+                by_curves = relevant.T @ by_exponent
+                by_relevant += by_exponent @ self.curves.T
             if self.growth.size and by_log_amplitude is not None:
                 by_exponent = by_log_amplitude * _cap_slope(amplitude)
-                by_growth, by_within = by_exponent @ within, by_within + by_exponent[:, None] * self.growth
+                by_growth = by_exponent @ relevant
+                by_relevant += by_exponent[:, None] * self.growth
             if numbers:
-                by_bent, by_exponent = (
-                    (by_warped + by_within * relevance)[:, :numbers],
-                    by_warped[:, :numbers] * at.beyond * stretch,
-                )
-                by_bends = (by_bent * (stretch * rippled - bent) / bends + by_exponent * rippled).sum(axis=0)
+                by_warped = (by_axial * rates + by_relevant * relevance)[:, :numbers]
+                by_rippled = by_warped * stretch * (1 + bends * at.beyond)
+                by_bends = (by_rippled * rippled - by_warped * bent).sum(axis=0) / bends
                 if self.ripples.size:
-                    by_ripples = np.einsum("mp,mpj->pj", by_bent * stretch + by_exponent * bends, at.ripples)
-            by_relevance = np.einsum("mp,mp->p", by_within, within) * shares / relevance
-            by_rates = np.einsum("mp,mp->p", by_axial, axial) + by_relevance - shares**2 * by_relevance.sum()
+                    by_ripples = np.einsum("mp,mpj->pj", by_rippled, at.ripples)
+            by_shares = np.einsum("mp,mp->p", by_relevant, warped) * shares
+            by_rates = np.einsum("mp,mp->p", by_axial, axial) + by_shares - shares**2 * by_shares.sum()
             return Geometry(by_rates, by_bends, by_ripples, axial.T @ by_oblique, by_curves, by_growth)
 
         return np.hstack([axial, oblique]) if oblique.size else axial, amplitude, pullback

@@ -147,14 +147,18 @@ class ExpandedProcess(Process):
             spread[rows] = (
                 1 - np.einsum("mn,mn->m", explained, explained) + np.einsum("mn,mn->m", unsure, unsure)
             )
-        return mean * amplitude[:, None], (np.maximum(spread, 0) + self.model.nugget) * amplitude**2
+        return mean * amplitude[:, None], self._with_noise(spread) * amplitude**2
 
     def correlation(self, x: Array) -> Array:
         features, amplitude, terms = self.model.stationary(x)
         explained, unsure = self._explain(self.model.kernel(features, self.expansion().centres), terms)
         correlation = self.model.kernel(features, features) - explained @ explained.T + unsure @ unsure.T
-        np.fill_diagonal(correlation, np.maximum(correlation.diagonal(), 0) + self.model.nugget)
+        np.fill_diagonal(correlation, self._with_noise(correlation.diagonal()))
         return correlation * np.outer(amplitude, amplitude)
+
+    def _with_noise(self, spread: Array) -> Array:
+        """A prediction is never surer than the jitter lets the runs be."""
+        return np.maximum(spread, jitter(len(self.x))) + self.model.nugget
 
     def _blocks(self, x: Array) -> list[slice]:
         return blocks(len(x), min(len(self.x), 256), KERNEL_BLOCK_VALUES)
