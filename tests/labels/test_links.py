@@ -29,6 +29,8 @@ def test_moments_agree_with_quadrature(transform, centre, spread):
     nodes = np.linspace(-12, 12, 12001)
     weights = special.softmax(-(nodes**2) / 2)
     values = link.backward(np.tile(centre + spread * nodes[:, None], len(link.kinds)))
+    if transform == "log":
+        values = np.minimum(values, 10 * values[6000])
     change = values - values[6000]
     mean, variance = link.moments(Moments(*np.full((2, 1, len(link.kinds)), [[[centre]], [[spread**2]]])))
     np.testing.assert_allclose(mean[0], weights @ values, rtol=1e-9, atol=1e-5 * spread + 1e-14)
@@ -50,6 +52,13 @@ def test_the_log_transform_is_the_lognormal_of_a_fit_to_logs(toy, points):
     xr.testing.assert_allclose(p.mean, np.exp(logs.mean + logs.variance / 2), atol=0)
     xr.testing.assert_allclose(p.variance, p.mean**2 * np.expm1(logs.variance), atol=0)
     xr.testing.assert_allclose(p.quantile(0.9), np.exp(logs.mean + special.ndtri(0.9) * logs.std), atol=0)
+
+
+@pytest.mark.parametrize("spread", [5.0, 100.0])
+def test_an_uncertain_logarithm_gives_moments_of_the_size_of_its_median(spread):
+    mean, variance = link_of("log").select([0]).moments(Moments(np.zeros((1, 1)), np.full((1, 1), spread**2)))
+    assert 1 < mean < 10
+    assert 1 < variance < 25
 
 
 @pytest.mark.parametrize("transform", [None, "sqrt"])
