@@ -10,6 +10,7 @@ import pandas as pd
 
 from emulate.arrays import Array, Seed
 from emulate.diagnostics import stepwise, trials
+from emulate.diagnostics.scope import counted
 from emulate.errors import InputError
 from emulate.labels import modelfile
 from emulate.labels.constraints import constrained
@@ -82,7 +83,7 @@ class Emulator(Settings):
         `forcing` is for `Dynamic`: the series that drove the runs, or the names of those variables in `y`.
         """
         y, forcing = split_forcing(y, forcing)
-        paired = pair(x, y, dim)
+        paired = pair(x, y, dim).without_copies_of_inputs()
         batch = with_forcing(Batch.of(paired, groups), paired, forcing, resolve(self.strategy), None)
         return self._learn(batch, self.categorical)
 
@@ -250,7 +251,7 @@ class Emulator(Settings):
             return super().__repr__()
         details = [
             f"inputs: {self.inputs_}",
-            f"outputs: {self.outputs_}; {self.outputs_.size:,} values a run",
+            f"outputs: {self.outputs_}; {counted(self.outputs_.size, 'value')} a run",
         ]
         details += [f"{name}: {plainly(value)}" for name, value in self.posterior_.summary().items()]
         heading = f"{super().__repr__()} {'derived from a fit' if self.derived_ else 'fitted'}"

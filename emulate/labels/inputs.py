@@ -65,7 +65,7 @@ class InputLayout:
                     f"({listing(self.names)}). Give a row for each point and a column for each input."
                 )
             return table.set_axis(self.names, axis=1)
-        table = table.set_axis(variable_names(table.columns), axis=1)
+        table = table.set_axis(_respelled(variable_names(table.columns), self.names), axis=1)
         if not RUN_NAMES & {name.lower() for name in self.names}:
             table = indexed_by_id(table)
         extra = [name for name in table.columns if name not in self.names]
@@ -202,6 +202,15 @@ def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[A
     (along,) = (dim for dim in x.dims if dim != across)
     values = x.transpose(along, across).values
     return pd.DataFrame(values, index=run_labels(x, along).index, columns=columns).infer_objects()
+
+
+def _respelled(columns: list[str], names: Collection[str]) -> list[str]:
+    """Columns under the inputs' names, where only case or spaces differ and nothing else is as close."""
+    given, own = ([name.strip().casefold() for name in each] for each in (columns, names))
+    spelling = {
+        key: name for key, name in zip(own, names, strict=True) if own.count(key) == given.count(key) == 1
+    }
+    return [spelling.get(key, column) for key, column in zip(given, columns, strict=True)]
 
 
 def _counted(count: int) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.labels.grids import coordinate_kind
 from emulate.labels.wording import listing
 
 # Coordinates that passed through single precision agree to this share of their size.
@@ -28,6 +29,8 @@ def on_grid(values: xr.DataArray, sizes: dict[str, int], grid: xr.Dataset, parti
                     f"{sizes[dim]}. Give values on the emulator's grid."
                 )
         elif not (given := values.indexes[dim]).equals(own := grid.indexes[dim]):
+            if coordinate_kind(grid[dim]) == "longitude" and {given.dtype.kind, own.dtype.kind} <= set("iuf"):
+                given = _turned(given, own)
             source = np.full(len(own), -1)
             source[_places(given, own, f"{values.name!r} along {dim!r}")] = np.arange(len(given))
             if not partial and (source < 0).any():
@@ -37,6 +40,13 @@ def on_grid(values: xr.DataArray, sizes: dict[str, int], grid: xr.Dataset, parti
                 )
             variable = variable.isel({dim: source}).where(xr.Variable(dim, source >= 0))
     return variable
+
+
+def _turned(longitudes: pd.Index, own: pd.Index) -> pd.Index:
+    """Longitudes in the emulator's convention: 0 to 360, or -180 to 180."""
+    degrees = longitudes.to_numpy(float)
+    turns = np.round((degrees - (own.min() + own.max()) / 2) / 360)
+    return pd.Index(degrees - 360 * turns)
 
 
 def _places(given: pd.Index, own: pd.Index, what: str) -> Array:

@@ -1,6 +1,6 @@
 """Pairing each row of inputs with its run of outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from emulate.labels.containers import RUN, RUN_NAMES, Container, as_dataset, ind
 from emulate.labels.dimensions import find_run_dimension, run_labels
 from emulate.labels.inputs import as_table
 from emulate.labels.roster import Roster, match_runs
+from emulate.labels.wording import listing, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,26 @@ class Paired:
     def positions(self, labels: pd.Index, what: str) -> Array:
         """Where these runs stand in further per-run data, such as a forcing."""
         return self.roster.positions(labels, what)
+
+    def without_copies_of_inputs(self) -> "Paired":
+        """Files often hold the design beside the outputs. Emulating it too would cost them accuracy."""
+        copies = [name for name in self.y.data_vars if self._is_input(name)]
+        if len(copies) in (0, len(self.y.data_vars)):
+            return self
+        warn(f"y also holds the inputs, as {listing(copies)}. Those were left out of the outputs.")
+        y = self.y.drop_vars(copies)
+        idle = {dim for name in copies for dim in self.y[name].dims}
+        idle -= {self.dim, *(dim for each in y.data_vars.values() for dim in each.dims)}
+        return replace(self, y=y.drop_dims(idle, errors="ignore"))
+
+    def _is_input(self, name: Any) -> bool:
+        variable = self.y.variables[name]
+        inputs = self.x[name] if name in self.x.columns else self.x
+        return (
+            self.dim in variable.dims
+            and variable.size == inputs.size
+            and np.array_equal(variable.transpose(self.dim, ...), inputs)
+        )
 
 
 def pair(

@@ -10,6 +10,7 @@ from emulate.arrays import Array, blocks
 from emulate.errors import InputError
 from emulate.gp.fitting import LEAST_DOF
 from emulate.labels.outputs import OutputLayout
+from emulate.labels.sentinels import is_sentinel
 from emulate.labels.storage import BLOCK_VALUES, map_columns
 from emulate.labels.wording import listing, warn
 from emulate.state import storable
@@ -64,7 +65,7 @@ class Census:
 
     @classmethod
     def of(cls, y: Any, layout: OutputLayout, runs: pd.Index) -> "Census":
-        """Count the values, and refuse infinite ones."""
+        """Count the values, and refuse infinite ones and fill values."""
         census = cls(np.zeros(len(y), dtype=int), np.empty(y.shape[1], dtype=int), np.empty((2, y.shape[1])))
         for columns in blocks(y.shape[1], len(y), BLOCK_VALUES):
             block = np.asarray(y[:, columns])
@@ -78,7 +79,22 @@ class Census:
                     f"The output {name!r} is infinite in the runs "
                     f"{listing(runs[np.isinf(block).any(axis=1)])}. Correct those values, or make them NaN."
                 )
+        for name, columns in layout.columns.items():
+            _refuse_sentinels(name, y[:, columns], census.extremes[:, columns], runs)
         return census
+
+
+def _refuse_sentinels(name: str, y: Any, ends: Array, runs: pd.Index) -> None:
+    for value in extremes(ends.reshape(-1, 1)).ravel():
+        # The ends clear nearly every variable without another pass through its values.
+        if is_sentinel(value, ends):
+            parts = blocks(y.shape[1], len(y), BLOCK_VALUES)
+            if all(is_sentinel(value, np.asarray(y[:, part])) for part in parts):
+                raise InputError(
+                    f"The output {name!r} is {value:g} in the runs "
+                    f"{listing(runs[np.asarray((y == value).any(axis=1))])}. That is a common fill value, "
+                    "far from all its other values. Make it NaN, as open_ensemble does."
+                )
 
 
 def extremes(values: Array) -> Array:

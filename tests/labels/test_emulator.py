@@ -189,3 +189,33 @@ def test_the_regressor_can_be_searched(toy):
     assert search.best_params_ == {"strategy__components": 3}
     np.testing.assert_allclose(mean, search.predict(x))
     assert std.shape == mean.shape
+
+
+def test_a_design_stored_beside_the_outputs_is_not_emulated(toy, points):
+    x, y = toy(10)
+    expected = em.Emulator("separable").fit(x, y).predict(points).mean
+    design = xr.DataArray(x, dims=("member", "parameter"))
+    for inputs, whole in ((design, y.assign(x=design.T)), (x, y.assign(x.to_xarray()))):
+        with pytest.warns(em.DataWarning, match="also holds the inputs"):
+            emulator = em.Emulator("separable").fit(inputs, whole)
+        xr.testing.assert_identical(emulator.predict(points).mean, expected)
+
+
+@pytest.mark.parametrize("fill", [-999, 1e20, np.float32(9.96921e36)])
+def test_a_fill_value_is_not_taken_for_an_output(toy, fill):
+    x, y = toy(10)
+    with pytest.raises(em.InputError, match=r"'heat' is .* in the runs 'r0_03'.*fill value"):
+        em.Emulator("separable").fit(x, y.where(y.member != "r0_03", fill))
+
+
+def test_a_depth_of_999_is_an_output():
+    depths = np.linspace(-999, -300, 8)
+    np.testing.assert_allclose(
+        em.Emulator("separable").fit(depths, depths).predict([-999]).mean, -999, rtol=1e-3
+    )
+
+
+def test_longitudes_match_in_either_convention(fitted, toy):
+    y = toy(3, seed=1)[1]
+    turned = y.assign_coords(lon=((y.lon + 180) % 360 - 180).astype("float32")).sortby("lon")
+    np.testing.assert_array_equal(fitted.outputs_.flatten(turned), fitted.outputs_.flatten(y))

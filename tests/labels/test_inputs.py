@@ -16,6 +16,7 @@ ARRAY = xr.DataArray(TABLE.to_numpy(), {"name": ["a", "b"]}, ("case", "name"))
     [
         TABLE[["b", "a"]],
         TABLE.astype(object),
+        TABLE.rename(columns={"a": "A", "b": " b "}),
         TABLE.astype("Int64"),
         TABLE.assign(run=[3, 1, 2, 0]),
         TABLE.assign(**{"Unnamed: 0": range(4)}),
@@ -74,7 +75,8 @@ def test_declaring_a_category_beats_reading_it_as_a_number():
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (MIXED.rename(columns={"a": "A"}), "lacks the inputs 'a'"),
+        (MIXED.rename(columns={"a": "c"}), "lacks the inputs 'a'"),
+        (MIXED.rename(columns={"a": "A", "b": "a "}), "lacks the inputs 'a', 'b'"),
         (np.ones((2, 3)), "3 columns"),
         (np.ones((2, 2, 4)), "shape"),
         (MIXED.assign(a=[1, np.inf, 2, 3]), "'a' is NaN, infinite or not a number in the rows 1"),

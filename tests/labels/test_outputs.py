@@ -120,7 +120,7 @@ def test_one_field_may_be_partial_or_broadcast(toy):
     ("change", "message"),
     [
         (lambda y: y.rename(heat="tas"), "lacks the outputs 'heat'"),
-        (lambda y: y.assign_coords(lon=y.lon - 180), "which the emulator lacks"),
+        (lambda y: y.assign_coords(lon=y.lon - 45), "which the emulator lacks"),
         (lambda y: y.isel(time=slice(3)), "lacks the labels"),
         (lambda y: y.mean("lat"), "has the dimensions"),
         (lambda y: y.heat.values, "has shape"),
