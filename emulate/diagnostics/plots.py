@@ -113,7 +113,7 @@ def plot_runs(check: "Validation", name: str) -> Figure:
     figure, axes = panels(6, 3, height=3.4) if tall else panels(6, 2, height=2.5)
     for at, (title, (observed, mean, _)) in enumerate(list(runs.items())[1:]):
         simulated, predicted, error = axes[3 * at : 3 * at + 3] if tall else axes[at::2]
-        limits = float(observed.min()), float(observed.max())
+        limits = _bulk(observed)
         draw_field(simulated, observed, title=title, limits=limits)
         draw_field(predicted, mean, title="Its prediction", limits=limits)
         _draw_difference(error, mean - observed, "Predicted − simulated")
@@ -206,6 +206,12 @@ def _time_of(field: xr.DataArray) -> Any:
 def _is_tall(field: xr.DataArray) -> bool:
     sizes = [field.sizes[dim] for dim in picture_dims(field)]
     return len(sizes) == 2 and sizes[0] > 1.2 * sizes[1]
+
+
+def _bulk(field: xr.DataArray) -> tuple[float, float]:
+    """A colour scale for values. On one that reached the extremes, a skewed field would be all dark."""
+    least, low, high, most = np.nanquantile(field, [0, 0.02, 0.98, 1]).tolist()
+    return (low, high) if low < high else (least, most)
 
 
 def _reach(field: xr.DataArray) -> float:

@@ -98,6 +98,9 @@ def _headline(status: str, table: pd.DataFrame, scant: bool) -> str:
         fault, factor = ("narrow", stretch.max()) if status == OVERCONFIDENT else ("wide", 1 / stretch.min())
         amount = f"by a factor of {'up to ' if len(names) > 1 and factor < HUGE else ''}{_factor(factor)}"
         return f"{status.capitalize()}: the intervals are too {fault}{which}, {amount}."
+    if (table["r2"] < 0).any():
+        useless = in_words(table.index[table["r2"] < 0])
+        return f"Uninformative: the intervals hold, but a constant would predict {useless} better."
     if (table["r2"] < POOR_R2).any():
         poor = in_words(table.index[table["r2"] < POOR_R2])
         return f"Valid but imprecise: the intervals match the errors, which are large for {poor}."
@@ -120,7 +123,7 @@ def _findings(errors: Errors, row: pd.Series, inputs: pd.DataFrame) -> Iterator[
         elif errors.serial:
             yield accuracy, "For smaller errors, try more lags or states, or a longer training record."
         else:
-            yield accuracy, "For smaller errors, add training runs, or compare strategies with compare()."
+            yield accuracy, "For smaller errors, add training runs, or compare strategies."
     if errors.independent_runs < FEW_RUNS:
         count = counted(round(errors.independent_runs), "independent step" if errors.serial else "run")
         yield f"The test rests on only {count}.", "Validate on more data."

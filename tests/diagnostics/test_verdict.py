@@ -76,10 +76,11 @@ def test_causes_are_found(noise):
     assert "transform=" in str(verdict(noise * ramp, mean=100 * ramp))
 
 
-def test_large_errors_with_honest_intervals_are_called_imprecise(noise):
-    found = verdict(noise, mean=np.zeros(RUNS))
+@pytest.mark.parametrize(("signal", "word"), [(2, "imprecise"), (0, "Uninformative")])
+def test_large_errors_are_named_even_with_honest_intervals(noise, signal, word):
+    found = verdict(noise, mean=np.linspace(-signal, signal, RUNS))
     assert found.status == "valid"
-    assert "imprecise" in found.headline
+    assert word in found.headline
 
 
 def test_the_correlation_time_of_a_moving_average_is_its_window():
