@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from emulate.arrays import Array, blocks
+from emulate.errors import InputError
 from emulate.labels.links import Link
 from emulate.labels.wording import warn
 from emulate.parallel import map_threads
@@ -124,6 +125,12 @@ class Sampled(Mapped):
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
         return self._summarise(x, lambda draws: [_quantile(draws, q)])[0]
+
+    def leave_one_out(self) -> Moments:
+        raise InputError(
+            "Leave-one-out has a closed form only for linear functions of Gaussian outputs, and these are "
+            "derived from draws. Cross-validate with validate(), or give validation runs."
+        )
 
     def select(self, columns: Array) -> "Sampled":
         return replace(self, columns=self.columns[columns], **_identity(len(self.columns[columns])))
