@@ -95,7 +95,7 @@ def predict(
     )
     outside = int(dataset["outside"].sum())
     print_result(
-        f"Wrote {len(points):,} points to {output}; {outside:,} lie outside the training range.",
+        f"Wrote {output}. Points: {len(points):,}; outside the training range: {outside:,}.",
         {"output": output, "points": len(points), "outside": outside, "variables": list(dataset.data_vars)},
         as_json,
     )

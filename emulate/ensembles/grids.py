@@ -28,7 +28,8 @@ def grid_key(run: xr.Dataset) -> Hashable:
     variables = frozenset(
         (name, one.dims, one.shape, _units(one)) for name, one in run.data_vars.variables.items()
     )
-    places = frozenset((name, digest(run.variables[name].values)) for name in grid_coordinates(run))
+    coordinates = {name: run.variables[name] for name in grid_coordinates(run)}
+    places = frozenset((name, _units(one), digest(one.values)) for name, one in coordinates.items())
     return variables, places
 
 
@@ -53,6 +54,9 @@ def grid_difference(run: xr.Dataset, usual: xr.Dataset) -> tuple[str, str] | Non
         expected, other = usual.variables[name], run.variables.get(name)
         if other is None or set(other.dims) != set(expected.dims):
             return "different grid", f"it lacks the coordinate {name}"
+        # Times that could not be decoded keep their units, and with them their origin.
+        if is_time(usual, name) and _units(other) != _units(expected):
+            return "different units", f"{name} is in {_units(other)!r}, not {_units(expected)!r}"
         if not _same(other.transpose(*expected.dims).values, expected.values):
             return "different grid", f"{name} has other values than in most runs"
     return None

@@ -40,7 +40,7 @@ def has_ids(table: pd.DataFrame) -> bool:
 def index_by_id(
     table: pd.DataFrame, id_column: str | None = None, keep: Collection[str] = ()
 ) -> pd.DataFrame:
-    """Move the ids, if there are any, to the index, and drop saved row numbers. `keep` are never ids."""
+    """Move the ids, if there are any, to the index, and drop saved row numbers. `keep` stay columns."""
     free = [name for name in table.columns if name not in keep]
     numbering = [
         name for name in free if _ROW_LABELS_NAME.fullmatch(_letters(name)) and _identifies(table[name])
@@ -59,7 +59,7 @@ def index_by_id(
         if (blank := np.flatnonzero(table[chosen].isna())).size:
             raise InputError(f"row {blank[0] + 1} of the data has no {chosen!r}. Give every run an id.")
         table = table.set_axis(as_ids(table[chosen]).rename(ROW_LABELS if chosen in numbering else chosen))
-    return table.drop(columns=list({*numbering, chosen} - {None}))
+    return table.drop(columns=list({*numbering, chosen} - {None, *keep}))
 
 
 def label_columns(table: pd.DataFrame) -> list[Hashable]:

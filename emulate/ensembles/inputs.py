@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -55,8 +56,13 @@ def read_design(parts: Sequence[Design], read: Callable[[Design], pd.DataFrame])
 
 
 def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Problems) -> pd.DataFrame:
-    """The columns `names`, or else all that can be inputs."""
+    """The columns `names`, in any letter case, or else all that can be inputs."""
     if names is not None:
+        folded = Counter(str(name).casefold() for name in table)
+        spelt = {
+            name.casefold(): name for name in names if name not in table and folded[name.casefold()] == 1
+        }
+        table = table.rename(columns=lambda one: one if one in names else spelt.get(str(one).casefold(), one))
         if absent := [name for name in names if name not in table]:
             raise InputError(
                 f"The table has no column {absent[0]!r}. Give inputs= from {list(table.columns)}."

@@ -18,7 +18,7 @@ from emulate.ensembles.names import NoIdsError
 from emulate.ensembles.preprocessing import Preprocess, Preprocessor
 from emulate.ensembles.reading import Reader
 from emulate.ensembles.screening import screen
-from emulate.ensembles.sources import PathName, find_files, is_model, open_output
+from emulate.ensembles.sources import PathName, find_files, is_model, is_table, open_output
 from emulate.ensembles.stacking import Stacked
 from emulate.ensembles.store import is_store, open_store
 from emulate.ensembles.tables import read_table
@@ -123,6 +123,8 @@ def _read_files(
         raise InputError(
             "id_pattern= is for files of one run each, dim= for files of many. Give one of them."
         )
+    if reader.design is None and not reader.inputs and 0 < sum(map(is_table, files)) < len(files):
+        raise InputError(f"If {next(filter(is_table, files))} holds the inputs, give it as design=.")
     if id_pattern is not None:
         return reader.separate_runs(files, id_pattern)
     if dim is None and len(files) > 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from emulate.ensembles.ensemble import name_runs
@@ -27,14 +28,15 @@ def matching_ids(columns: Sequence[pd.Index], labels: Callable[[pd.Index], pd.In
         with suppress(InputError):
             ids = pair_by_id(pd.DataFrame(index=column), labels(column).tolist(), None).ids
             paired, most = len(ids) - ids.count(None), min(len(ids), len(column))
-            if paired == most:
+            # Scattered numbers may as well be an input that the files are named after, as in co2_560.nc.
+            if paired == most and (column.dtype.kind != "i" or np.ptp(column) < 2 * len(column)):
                 return column
             if 2 * paired > most:
                 doubtful.append(column.name)
     if doubtful:
         raise InputError(
-            f"The column {doubtful[0]!r} holds the ids of most runs, but not of all. "
-            f"Give id_column={doubtful[0]!r} or, if it is an input, name the inputs with inputs=."
+            f"The column {doubtful[0]!r} may hold the runs' ids. If so, give id_column={doubtful[0]!r}. "
+            "If it is an input, or is both, name all the inputs with inputs=."
         )
     return None
 

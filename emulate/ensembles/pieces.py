@@ -41,6 +41,8 @@ def combine(pieces: Sequence[xr.Dataset]) -> xr.Dataset:
         alike.setdefault(frozenset(piece.data_vars), []).append(lazy)
     try:
         return xr.merge([_concatenate(group) for group in alike.values()], **_STRICT)
+    except InputError:
+        raise
     except (ValueError, TypeError, KeyError) as error:
         files = listing([piece.encoding.get("source", "a table") for piece in pieces], 3, quoted=False)
         raise InputError(
@@ -53,6 +55,9 @@ def _concatenate(pieces: list[xr.Dataset]) -> xr.Dataset:
     first = pieces[0]
     if len(pieces) == 1:
         return first
+    units = {(name, one.units) for piece in pieces for name, one in piece.items() if "units" in one.attrs}
+    if mixed := [name for name, count in Counter(name for name, _ in units).items() if count > 1]:
+        raise InputError(f"the units of {mixed[0]} change from one file to the next")
     dims = [
         dim
         for dim, index in first.indexes.items()

@@ -10,9 +10,15 @@ import xarray as xr
 
 from emulate.ensembles.conventions import is_numeric
 from emulate.ensembles.ensemble import Ensemble, Problem, Problems
-from emulate.ensembles.fingerprints import Fingerprint, Fingerprints
+from emulate.ensembles.fingerprints import Fingerprint, Fingerprints, fingerprint
 from emulate.ensembles.stacking import Stacked
 from emulate.errors import InputError
+
+# Distances beyond the usual values, in units of their range.
+SUSPECT = 100
+BLOWN_UP = 1e6
+# Where shares and amounts truly end up, as ice cover does.
+NATURAL_LIMITS = (0, 1, 100)
 
 
 def screen(
@@ -77,9 +83,13 @@ def too_few_runs(problems: Problems) -> InputError:
 
 def _incomplete_inputs(inputs: pd.DataFrame) -> Iterator[Problem]:
     unusable = inputs.isna() | inputs.isin([np.inf, -np.inf])
+    for name, column in inputs.select_dtypes("number").items():
+        marked = column.isin(fingerprint(column.to_numpy(float, na_value=np.nan), None).sentinels)
+        if 2 * marked.sum() < len(column):
+            unusable[name] |= marked
     for run in inputs.index[unusable.any(axis=1)].tolist():
         names = ", ".join(map(str, inputs.columns[unusable.loc[run]]))
-        yield Problem(run, "no inputs", f"its row has no finite value for {names}")
+        yield Problem(run, "no inputs", f"its row has no value, or a fill value, for {names}")
 
 
 def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
@@ -90,17 +100,11 @@ def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Pr
     common = _held_by_most([one.sentinels for one in others])
     steps = max(_held_by_most([(one.steps,) for one in others]), default=0)
     filled = max(_held_by_most([(one.filled,) for one in others]), default=0)
-    varied = [one for one in others if one.low < one.high]
-    low, high = min((one.low for one in varied), default=0), max((one.high for one in varied), default=0)
+    far_off = {problem.run: problem for problem in _far_off(name, prints)}
     for run, one in prints.items():
-        # Any number may serve as a mark of failure. A run that dies out stays near the range of the others.
-        far = 2 * len(varied) > len(others) and not 2 * low - high <= one.low <= 2 * high - low
         if not one.filled:
             held = " or ".join(f"{value:g}" for value in one.sentinels) or "NaN"
             yield Problem(run, "failed", f"{name} is {held} throughout")
-        elif one.low == one.high and far:
-            detail = f"{name} is {one.low:g} throughout, where other runs lie from {low:.3g} to {high:.3g}"
-            yield Problem(run, "failed", detail)
         elif rare := set(one.sentinels) - common:
             yield Problem(run, "failed", f"{name} is {min(rare):g} in places")
         elif one.steps < steps:
@@ -109,6 +113,25 @@ def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Pr
             detail = f"{name} has {one.filled} values, where most runs have {filled:.0f}"
             mostly_lost = 2 * one.filled <= filled
             yield Problem(run, "failed" if mostly_lost else "gaps", detail, left_out=mostly_lost)
+        elif run in far_off:
+            yield far_off[run]
+
+
+def _far_off(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
+    """Fields that blew up, or hold some other mark of failure. A run past a tipping point must be kept."""
+    varied = [one for one in prints.values() if one.low < one.high]
+    if 2 * len(varied) <= len(prints):
+        return
+    low = np.quantile([one.low for one in varied], 0.1, method="higher")
+    high = np.quantile([one.high for one in varied], 0.9, method="lower")
+    for run, one in prints.items():
+        value = one.low if low - one.low > one.high - high else one.high
+        ranges = max(low - value, value - high) / (high - low) if high > low else 0
+        marked = one.low == one.high and ranges > 1
+        failed = ranges > BLOWN_UP or (marked and value not in NATURAL_LIMITS)
+        if failed or marked or ranges > (1 if value == 0 else SUSPECT):
+            detail = f"{name} reaches {value:g}, where most runs keep from {low:.4g} to {high:.4g}"
+            yield Problem(run, "failed" if failed else "far off", detail, left_out=failed)
 
 
 def _held_by_most(runs: list[tuple[float, ...]]) -> set[float]:

@@ -328,10 +328,38 @@ def test_ids_under_any_name_are_known_by_the_labels_of_the_runs(tmp_path, togeth
     assert_paired(runs, IDS if label == "{}" else labels)
 
 
-def test_a_column_that_holds_only_most_ids_is_not_guessed_at(tmp_path):
-    write_runs(tmp_path)
-    with pytest.raises(em.InputError, match="Give id_column='Lauf'"):
-        em.open_ensemble(tmp_path, DESIGN[["a", "b"]].assign(Lauf=[*IDS[:-1], 40]))
+@pytest.mark.parametrize("ids", [[*IDS[:-1], 4], [100 * run for run in IDS]])
+def test_a_column_of_only_most_ids_or_of_scattered_numbers_is_not_guessed_at(ids):
+    outputs = all_runs().assign_coords(member=IDS if 4 in ids else ids)
+    design = DESIGN[["a", "b"]].assign(co2=ids)
+    with pytest.raises(em.InputError, match="give id_column='co2'"):
+        em.open_ensemble(outputs, design)
+
+
+def test_runs_may_be_named_after_an_input_in_any_letter_case():
+    design = DESIGN.rename(columns={"id": "co2", "a": "A"})
+    runs = em.open_ensemble(all_runs(), design, id_column="co2", inputs=["a", "co2"])
+    assert runs.inputs.co2.tolist() == IDS
+    assert_paired(runs)
+
+
+def test_a_sentinel_among_the_inputs():
+    runs = open_noisily(all_runs(), DESIGN.assign(b=DESIGN.b.where(DESIGN.id != 2, -999)))
+    assert runs.problems.runs("no inputs") == [2]
+
+
+def test_units_may_not_change_within_a_run(tmp_path):
+    write_runs(tmp_path, {2: lambda run: run.isel(time=slice(2))})
+    rest = simulate(2).isel(time=slice(2, None))
+    rest.assign(tas=rest.tas.assign_attrs(units="degC")).to_netcdf(tmp_path / "g50_id_2_1.nc")
+    assert "the units of tas change" in open_noisily(tmp_path, DESIGN).problems[0].detail
+
+
+def test_times_that_stay_numbers_must_share_their_origin(tmp_path):
+    for run in IDS:
+        time = ("time", np.arange(4), {"units": f"months since {1950 if run == 2 else 1900}-01-01"})
+        simulate(run).assign_coords(time=time).to_netcdf(tmp_path / f"{run}.nc")
+    assert open_noisily(tmp_path, DESIGN).problems.runs("different units") == [2]
 
 
 def test_ids_beside_the_run_dimension_are_known_by_the_name_of_the_column():
@@ -349,12 +377,22 @@ def test_daily_and_monthly_files_are_not_interleaved(tmp_path):
     assert "g50_id_2_1.nc do not fit" in problem.detail
 
 
-@pytest.mark.parametrize(("value", "failed"), [(-99.9, [2]), (9999, [2]), (-9e33, [2]), (0, [])])
-def test_one_value_far_from_all_other_runs_marks_a_failure(value, failed):
-    outputs = all_runs()[["tas"]]
-    outputs.tas.loc[{"member": 2}] = value
-    runs = open_noisily(outputs, DESIGN) if failed else em.open_ensemble(outputs, DESIGN)
-    assert runs.problems.runs("failed") == failed
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (-99.9, "failed"),
+        (-9e33, "failed"),
+        (10**PATTERN, "failed"),
+        (0, "far off"),
+        (np.where(PATTERN < 7, 280 + PATTERN, 0), "far off"),
+    ],
+)
+def test_values_far_from_those_of_all_other_runs(values, kind):
+    outputs = all_runs()[["tas"]] + 280
+    outputs.tas.loc[{"member": 2}] = values
+    runs = open_noisily(outputs, DESIGN)
+    assert runs.problems.runs(kind) == runs.problems.runs() == [2]
+    assert (2 in runs.inputs.index) == (kind == "far off")
 
 
 @pytest.mark.parametrize(
