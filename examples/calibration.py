@@ -5,13 +5,15 @@ import numpy as np
 import emulate as em
 
 vegetation = em.simulators.vegetation
-emulator = em.Emulator().fit(*vegetation.ensemble(80, seed=0))
+space = {name: vegetation.space[name] for name in ("light_use", "optimum_temperature", "q10")}
+x = em.design(space, 30)
+emulator = em.Emulator().fit(x, vegetation.simulate(x))
 
 truth = vegetation(light_use=1.35, optimum_temperature=17, q10=2.2)["nbp"]
 error = 0.2 * float(truth.std())
 observed = truth[:60] + np.random.default_rng(0).normal(0, error, 60)
 
-result = em.calibrate(emulator, observed, error=error, space=vegetation.space)
+result = em.calibrate(emulator, observed, error=error, space=space)
 print(result)
 
 total = result.predict(emulator.derive(lambda y: y["nbp"].isel(time=slice(60, None)).sum("time")))

@@ -12,18 +12,15 @@ from common import arguments
 
 import emulate as em
 
-# Enough for the ends of an interval, though not for every chain to agree.
-CHAINS = {"steps": 40}
 
-
-def score(emulator, truth, observed, error, candidates, calibrating):
+def score(emulator, truth, observed, error, candidates, calibrating, steps):
     row = {}
     for method in ("pointwise", "field"):
         match = em.history_match(emulator, observed, error, method=method)
         row[f"{method} kept"] = match.plausible(truth).item()
         row[f"{method} left"] = float(match.plausible(candidates).mean())
     if calibrating:
-        ends, values = em.calibrate(emulator, observed, error, **CHAINS).interval(0.9), truth.iloc[0]
+        ends, values = em.calibrate(emulator, observed, error, steps=steps).interval(0.9), truth.iloc[0]
         row["covered"] = values.between(ends["lower"], ends["upper"]).mean()
         row["width"] = ((ends["upper"] - ends["lower"]) / (candidates.max() - candidates.min())).median()
     return row
@@ -36,6 +33,7 @@ def main():
     parser.add_argument(
         "--calibrations", type=int, default=100, help="how many of the test runs to calibrate to"
     )
+    parser.add_argument("--steps", type=int, help="cut the chains short, which narrows their intervals")
     options = parser.parse_args()
     warnings.simplefilter("ignore", em.DataWarning)
     rng = np.random.default_rng(0)
@@ -53,6 +51,7 @@ def main():
                 error,
                 candidates,
                 calibrating=number < options.calibrations,
+                steps=options.steps,
             )
             for number, run in enumerate(np.flatnonzero(~train))
         ]
