@@ -145,6 +145,8 @@ def as_table(x: Any, *, names: Collection[str] = (), dims: Collection[Any] = ())
         return x.to_frame().T.infer_objects().reset_index(drop=True) if one_point else x.to_frame()
     if isinstance(x, Mapping):
         try:
+            if any(isinstance(value, xr.DataArray) for value in x.values()):
+                x = {name: _column(value) for name, value in x.items()}
             return pd.DataFrame(x if any(np.ndim(value) for value in x.values()) else [x])
         except ValueError as error:
             raise InputError(f"The inputs in x must each be one value or equally long: {error}.") from None
@@ -163,6 +165,19 @@ def as_table(x: Any, *, names: Collection[str] = (), dims: Collection[Any] = ())
     return pd.DataFrame(array).infer_objects()
 
 
+def _column(value: Any) -> Any:
+    """One input as pandas takes it. Left as a DataArray, it would lose its runs' labels."""
+    if not isinstance(value, xr.DataArray):
+        return value
+    return value.to_series() if value.ndim == 1 and value.dims[0] in value.indexes else value.values[()]
+
+
+def _one_run(x: xr.Dataset | xr.DataArray) -> pd.Index:
+    """The label that selecting a run leaves behind, if any."""
+    left = (name for name, each in x.coords.items() if str(name).lower() in RUN_NAMES and not each.ndim)
+    return next((pd.Index([x[name].item()], name=name) for name in left), pd.RangeIndex(1))
+
+
 def _from_dataset(x: xr.Dataset, names: Collection[str], dims: Collection[Any]) -> pd.DataFrame:
     variables = {name: x[name] for name in [*x.data_vars, *(name for name in names if name in x.coords)]}
     if len(variables) == 1 and (only := next(iter(variables.values()))).ndim == 2:
@@ -173,7 +188,7 @@ def _from_dataset(x: xr.Dataset, names: Collection[str], dims: Collection[Any]) 
             f"The variables of x must hold one value for each run, but they lie along "
             f"{listing(sorted(map(str, along)))}. Select the inputs, or stack those dimensions into one."
         )
-    index = run_labels(x, along.pop()).index if along else pd.RangeIndex(1)
+    index = run_labels(x, along.pop()).index if along else _one_run(x)
     columns = {name: np.broadcast_to(_text(value.values), len(index)) for name, value in variables.items()}
     return pd.DataFrame(columns, index=index)
 
@@ -198,7 +213,7 @@ def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[A
         return pd.Series(_text(x.values), run_labels(x, across).index, name=x.name).to_frame()
     columns = _text(x[across].values) if across in x.coords else None
     if x.ndim == 1:
-        return pd.DataFrame(x.values[None], columns=columns).infer_objects()
+        return pd.DataFrame(x.values[None], _one_run(x), columns).infer_objects()
     (along,) = (dim for dim in x.dims if dim != across)
     values = x.transpose(along, across).values
     return pd.DataFrame(values, index=run_labels(x, along).index, columns=columns).infer_objects()
@@ -223,8 +238,10 @@ def _text(values: Array) -> Array:
     return np.char.strip(np.char.decode(values, errors="replace")) if values.dtype.kind == "S" else values
 
 
-def _declared(categorical: Collection[str | int] | str | None, names: list[str]) -> set[str]:
-    given = [categorical] if isinstance(categorical, str) else [] if categorical is None else categorical
+def _declared(categorical: Collection[str | int] | str | int | None, names: list[str]) -> set[str]:
+    given = (
+        [categorical] if isinstance(categorical, str | int) else [] if categorical is None else categorical
+    )
     by_position = dict(enumerate(names))
     declared = {by_position.get(name, str(name)) for name in given}  # type: ignore[arg-type]
     if unknown := sorted(declared - set(names)):

@@ -76,7 +76,7 @@ class Prediction:
 
         Several probabilities give a leading dimension "quantile".
         """
-        levels = [probability("q", level) for level in np.ravel(q)]
+        levels = [probability("q", level) for level in (np.ravel(q) if np.size(q) else [q])]
         if np.ndim(q) == 0:
             return self._label(self.full_quantile(levels[0]))
         values = np.stack([self.full_quantile(level) for level in levels])

@@ -115,3 +115,15 @@ def test_columns_that_are_not_inputs_are_named():
 def test_single_precision_does_not_put_a_training_run_outside():
     x = TABLE / 3
     assert not InputLayout.learn(x).outside(x.to_numpy("float32").astype(float)).any()
+
+
+def test_labels_survive_a_dict_of_data_arrays_and_the_selection_of_one_run():
+    layout, x = InputLayout.learn(TABLE), TABLE.set_axis(pd.Index([7, 8, 9, 10], name="run")).to_xarray()
+    table = layout.table({"a": x.a, "b": x.b[::-1]})
+    pd.testing.assert_frame_equal(table.sort_index(), x.to_dataframe())
+    for one in (x.sel(run=9), x.to_dataarray("parameter").sel(run=9)):
+        assert layout.table(one).index.tolist() == [9]
+
+
+def test_one_category_may_be_declared_by_its_position():
+    assert InputLayout.learn([[0.1, 0], [0.2, 1], [0.3, 1]], categorical=1).levels == (0, 2)
