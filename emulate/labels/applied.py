@@ -114,10 +114,22 @@ def _stacked(
 
 def _one_by_one(function: Callable[[Any], Any], source: OutputLayout, typical: Array) -> Applied:
     try:
-        target = _target(_evaluate(function, source, typical, stacked=False), source)
+        result = _evaluate(function, source, typical, stacked=False)
     except Exception as error:
         raise InputError(
             f"The derived function failed on one run's outputs ({type(error).__name__}: {error}). It is "
             f"given outputs like y, which has {source}, and must return numbers that depend on no other run."
         ) from error
+    try:
+        target = _target(result, source)
+    except InputError as error:
+        raise InputError(
+            "The derived function must return numbers: an xarray or pandas object, an array, a number, "
+            "or a dict of these. Convert dates to numbers, and name several results in a dict."
+        ) from error
+    if len(target.flatten(result)) != len(typical):
+        raise InputError(
+            f"The derived function gave several values along {source.dim!r} for one run, as it does if it "
+            "uses the whole ensemble. Use one run of that, or its mean over the runs."
+        )
     return Applied(function, source, target, stacked=False)

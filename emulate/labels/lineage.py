@@ -1,5 +1,6 @@
 """Where a derived emulator's outputs come from, so that it can be validated on the simulator's own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,10 @@ def observed_outputs(paired: Paired, own: Intake, lineage: Lineage | None, raw: 
         return as_given(paired)
     if raw:
         return lineage.from_raw(paired)
+    names = set(paired.y.data_vars)
+    if names >= set(lineage.source.outputs.names) and names.isdisjoint(own.outputs.names):
+        with suppress(InputError):
+            return lineage.from_raw(paired)
     readings, faults = [], []
     for read in (as_given, lineage.from_raw):
         try:

@@ -154,3 +154,22 @@ def test_draws_outside_a_functions_domain_are_reported(fitted, points):
 def test_bad_functions_are_refused(fitted, function, message):
     with pytest.raises(em.InputError, match=message):
         fitted.derive(function)
+
+
+def test_a_function_that_brings_in_the_whole_ensemble_is_refused(fitted, toy):
+    ensemble = toy(24)[1]
+    with pytest.raises(em.InputError, match="several values along 'member'"):
+        fitted.derive(lambda y: y.flux - ensemble.flux)
+
+
+def test_a_function_that_gives_dates_is_told_to_convert_them(fitted):
+    with pytest.raises(em.InputError, match="Convert dates"):
+        fitted.derive(lambda y: y.flux.idxmax("time"))
+
+
+def test_outputs_under_the_simulators_name_are_known_to_be_raw(toy):
+    (x, y), (x_new, y_new) = toy(16), toy(4, seed=1)
+    doubled = em.Emulator("separable").fit(x, y.flux).derive(lambda y: (2 * y).rename("doubled"))
+    xr.testing.assert_allclose(
+        doubled.validate(x_new, y_new.flux).observed, 2 * y_new.flux, atol=0, check_dim_order=False
+    )
