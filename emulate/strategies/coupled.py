@@ -255,7 +255,7 @@ class CoupledPosterior(Posterior):
         return covariance
 
     def _anchors(self, count: int, rng: np.random.Generator) -> Array:
-        cube = self.coupling.sources[0].model.cube
+        cube = self.coupling.sources[0].model.trend.cube
         anchors = rng.permuted(self.x[rng.integers(len(self.x), size=count)], axis=0)
         anchors[:, cube.numeric] = cube.centre + cube.span * rng.uniform(-0.6, 0.6, (count, len(cube.span)))
         return anchors
