@@ -9,13 +9,8 @@ import xarray as xr
 
 from emulate.arrays import Array, blocks
 from emulate.ensembles.conventions import is_numeric, is_time
+from emulate.labels.sentinels import is_sentinel
 
-LARGEST = 3.4028235e38  # in single precision
-# Fill values of Fortran models, CMIP, CESM, the Unified Model, PISM, GRIB, GrADS, CDO, Ferret and netCDF.
-_NINES = [999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9.99e8]
-_NEGATIVE = [*_NINES, 32767, 32768, 2.0**30, 2e9]
-_EITHER_SIGN = [1e20, 9.999e20, 1e30, 1e33, 9e33, 9.99e33, 1e34, 1e35, 1e36, 9.96921e36, 1e37, 1e38, LARGEST]
-SENTINELS = frozenset(np.array([*_EITHER_SIGN, *np.negative(_EITHER_SIGN + _NEGATIVE)], np.float32).tolist())
 VALUES_PER_READ = 2**24
 
 
@@ -56,7 +51,7 @@ def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()
         if sentinels:
             values = np.where(np.isin(values, sentinels), np.nan, values)
         low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
-        found = {value for value in (low, high) if _is_sentinel(value, values)}
+        found = {value for value in (low, high) if is_sentinel(value, values)}
         if not found:
             filled = values.size - np.count_nonzero(np.isnan(values))
             return Fingerprint(identity, low, high, tuple(sentinels), int(filled), _steps(values, time))
@@ -75,16 +70,6 @@ def fingerprint_runs(
             for run, values in zip(runs[rows], block, strict=True):
                 run[name] = fingerprint(np.asarray(values), time, missing)
     return runs
-
-
-def _is_sentinel(value: float, values: Array) -> bool:
-    """A depth of -999 m lies among other depths. A sentinel stands far from all other values."""
-    if np.isinf(value):
-        return True
-    if not abs(value) <= LARGEST or float(np.float32(value)) not in SENTINELS:
-        return False
-    ratios = values / value
-    return not ((ratios > 0.5) & (values != value)).any()
 
 
 def _steps(values: Array, time: int | None) -> int:
