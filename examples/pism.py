@@ -17,6 +17,7 @@ print(runs)
 x, y = runs.inputs[:-1], runs.outputs.isel(run=slice(-1))
 observed = runs.outputs.velsurf_mag.isel(run=-1, drop=True)
 
+# Speeds span orders of magnitude. With transform="log" the errors are smaller, and the studies slower.
 emulator = em.Emulator().fit(x, y)
 check = emulator.validate()
 print(check)
