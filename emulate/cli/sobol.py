@@ -49,11 +49,13 @@ def sobol(
     groups = {name: split_names([inputs]) or [] for name, inputs in settings.items()}
     result = em.sobol(exploring.emulator(model), exploring.inputs(), n=n, groups=groups, seed=seed)
     tables = {"indices": result.summary(interval)} | ({"second": result.interactions} if second else {})
-    lines = [table.to_string(float_format="{:.3f}".format) for table in tables.values()]
+    lines = [table.to_string(float_format="{:.3f}".format) for table in tables.values()] + result.doubts()
     if output is not None:
         write_dataset(result.to_dataset(interval, second=second), output)
         lines.append(f"Wrote {output}.")
     if report is not None:
         lines.append(f"Wrote {result.to_html(report)}.")
     data = {key: {name: table.loc[name] for name in table.index.unique(0)} for key, table in tables.items()}
-    print_result("\n".join(lines), data | {"output": output, "report": report}, as_json)
+    print_result(
+        "\n".join(lines), data | {"doubts": result.doubts(), "output": output, "report": report}, as_json
+    )

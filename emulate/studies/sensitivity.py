@@ -36,6 +36,7 @@ KINDS = {
 }
 POINTS, ITERATED_POINTS, MOST_POINTS = 8192, 256, 2**20
 MOST_DRAWS = 1000
+USELESS_WIDTH = 0.5
 
 
 def sobol(
@@ -141,6 +142,14 @@ class Sensitivity:
     def interactions(self) -> pd.DataFrame:
         """The second-order indices of each variable as a whole, with a column for each partner."""
         return self._table(dict(zip(self.parameters, self._estimate("second"), strict=True)))
+
+    def doubts(self) -> list[str]:
+        """A sentence on the variables whose aggregated intervals are too wide to be of use, if any are."""
+        table = self.summary()
+        wide = table.index[table["total_upper"] - table["total_lower"] > USELESS_WIDTH].unique("variable")
+        if wide.empty:
+            return []
+        return [f"The intervals are too wide to rank the inputs of {listing(wide)}. Add runs, or raise n."]
 
     def main_effect(self, name: str, points: int = 15) -> Prediction:
         """The outputs along one input, averaged over all others, with the emulator's uncertainty."""

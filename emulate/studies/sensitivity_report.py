@@ -128,7 +128,7 @@ def page(result: "Sensitivity", title: str) -> Page:
         if varying
         else "No output varies."
     )
-    return Page(title, lead, [*sections, Section("Aggregated indices", [table])], [HELP])
+    return Page(title, lead, [*sections, Section("Aggregated indices", [table])], [*result.doubts(), HELP])
 
 
 def _ranked(result: "Sensitivity", name: str) -> list[str]:

@@ -54,6 +54,9 @@ def test_intervals_have_the_width_that_the_emulators_uncertainty_implies():
     assert (upper - lower).sel(parameter="a").item() / 2 == pytest.approx(0.05, rel=0.2)
     lower, upper = em.sobol(emulator, draws=0).interval("first")
     assert (upper - lower).max() < 0.02
+    assert not em.sobol(emulator, n=256).doubts()
+    vague = known(lambda x: x.sum(axis=1, keepdims=True), "ab", spread=2)
+    assert "too wide to rank the inputs of 'y'" in em.sobol(vague, n=256).doubts()[0]
 
 
 def test_constant_cells_are_flagged_and_left_out_of_the_aggregate():
