@@ -81,6 +81,8 @@ def pair(
     shuffled, rows = (np.diff(found) < 0).any(), np.argsort(found)
     if shuffled and any(map(is_default, keys)):
         _check_row_numbers(table, dataset, dim, found)
+    if any(map(is_default, keys)):
+        _check_coordinates(own.iloc[rows], runs)
     if is_default(runs.index):
         runs = runs.set_axis(own.index[rows])
     runs = runs.assign(**{name: own[name].to_numpy()[rows] for name in own if name not in runs})
@@ -130,6 +132,16 @@ def _id_names(table: pd.DataFrame, y: xr.Dataset) -> list[Any]:
         # Any other numbers are the values of a parameter that y is laid out along.
         and (column.dtype.kind not in "iuf" or column.max() - column.min() == len(column) - 1)
     ]
+
+
+def _check_coordinates(x: pd.DataFrame, y: pd.DataFrame) -> None:
+    """Without labels, only the runs' other coordinates can show that x and y were selected differently."""
+    shared = x.columns.intersection(y.columns)
+    if differing := [name for name in shared if not pd.Index(x[name]).equals(pd.Index(y[name]))]:
+        warn(
+            f"x and y have no labels in common and were paired as they stand, but their coordinates "
+            f"{listing(differing)} disagree. Check that they hold the same runs in the same order."
+        )
 
 
 def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -> None:

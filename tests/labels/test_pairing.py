@@ -82,3 +82,11 @@ def test_groups_follow_their_runs():
         np.testing.assert_array_equal(paired.roster.grouped(groups, x).groups, paired.x.a // 3)
     with pytest.raises(em.InputError, match="neither a coordinate"):
         paired.roster.grouped("family", x)
+
+
+def test_unlabelled_runs_from_different_selections_are_noticed():
+    split = {"split": ("run", ["train"] * 4 + ["test"] * 4)}
+    x, y = (xr.DataArray(np.eye(8, 2), split, ("run", other)) for other in ("parameter", "time"))
+    assert len(pair(x[:4], y[:4]).x) == 4
+    with pytest.warns(em.DataWarning, match="'split' disagree"):
+        pair(x[:4], y[4:])
