@@ -123,7 +123,7 @@ class NeighbourProcess(ApproximateProcess):
         correlation += (self.model.nugget + jitter(weights[[0]].nnz)) * (weights @ weights.T).toarray()
         for rows in blocks(len(points), len(points), 2**22):
             correlation += contrast[:, rows] @ (contrast @ self.model.kernel(points, points[rows])).T
-        return correlation * np.outer(amplitude, amplitude)
+        return 0.5 * (correlation + correlation.T) * np.outer(amplitude, amplitude)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -16,7 +16,7 @@ from emulate.gp.settings import GP
 from emulate.parallel import map_tasks, single_threaded
 from emulate.settings import check_count
 from emulate.state import storable
-from emulate.strategies.blend import best_weights, error_factor
+from emulate.strategies.blend import best_weights, blend, error_factor
 from emulate.strategies.contract import Moments, Posterior, Strategy, Training
 from emulate.strategies.folds import folds, level_folds
 from emulate.strategies.latent import fit_seconds
@@ -32,6 +32,9 @@ LEAST_RUNS = 6
 # Folds are fitted until this many runs have been held out, so large designs need only one.
 ENOUGH_HELD_OUT = 400
 MOST_HELD_OUT = 2000
+# A fit to all the runs that claims less than this share of the folds' spread has most likely overfitted.
+LEAST_SPREAD_RATIO = 0.5
+PROBES = 64
 # When runs are added, weights and error sizes are kept until the design has grown by this factor.
 REUSE_GROWTH = 1.3
 
@@ -97,6 +100,7 @@ def default_members(runs: int, rank: int) -> dict[str, Strategy]:
         members["oblique"] = Separable(oblique)
     if runs <= AFFORDABLE_RUNS:
         members |= {"curved": Separable(replace(oblique, curved=True)), "axial": Separable(axial)}
+        members["smooth"] = Separable(replace(axial, kernel="squared_exponential"))
     return members | {"rough": Separable(GP("matern32"))}
 
 
@@ -111,13 +115,11 @@ def _stack(
     strategies = list(members.values())
     tasks = [(member, rows) for member in strategies for rows in held_out]
     seconds = 3 * fit_seconds(runs)
-    predicted = map_tasks(
-        partial(_predict_fold, view, seed), tasks, description="Fitting folds", seconds=len(tasks) * seconds
-    )
-    predictions = [
-        Moments(*map(np.vstack, zip(*predicted[first : first + len(held_out)], strict=True)))
-        for first in range(0, len(tasks), len(held_out))
-    ]
+    probes = _probes(view.training.x, view.training.levels, seed)
+    predict = partial(_predict_fold, view, probes, seed)
+    predicted = map_tasks(predict, tasks, description="Fitting folds", seconds=len(tasks) * seconds)
+    by_member = [predicted[first : first + len(held_out)] for first in range(0, len(tasks), len(held_out))]
+    predictions, probed = ([_joined([fold[part] for fold in each]) for each in by_member] for part in (0, 1))
     truth = reduction.coefficients[np.concatenate([rows[:MOST_HELD_OUT] for rows in held_out])]
     errors = np.array([each.mean - truth for each in predictions])
     weights = best_weights(errors)
@@ -125,7 +127,7 @@ def _stack(
     chosen = np.flatnonzero(weights)
     starts = [(strategies[index], None) for index in chosen]
     factor = error_factor(weights, predictions, truth)
-    return StackedPosterior(
+    posterior = StackedPosterior(
         **_final_fit(starts, weights[chosen], view, reduction, factor, seed),
         dof=max(len(truth) - 1.0, 3.0),
         weights=weights[chosen],
@@ -133,6 +135,12 @@ def _stack(
         names=tuple(members),
         errors=np.sqrt(squares / reduction.variances.sum()),
         calibration_runs=runs,
+    )
+    before, after = (
+        np.log(s + 1e-300).mean() for s in (blend(weights, probed)[1], posterior.blended(probes)[1])
+    )
+    return replace(
+        posterior, variances=posterior.variances * max(1, LEAST_SPREAD_RATIO * np.exp(before - after))
     )
 
 
@@ -169,13 +177,28 @@ def _final_fit(
     }
 
 
-def _predict_fold(view: View, seed: int, task: tuple[Strategy, Array]) -> Moments:
+def _probes(x: Array, levels: tuple[int, ...], seed: int) -> Array:
+    """Points that are spread like the runs, but lie between them even on a grid."""
+    rng = np.random.default_rng(seed)
+    first, second = (
+        np.take_along_axis(x, rng.integers(len(x), size=(PROBES, x.shape[1])), 0) for _ in range(2)
+    )
+    return np.where(
+        np.array(levels or 0) > 0, first, first + rng.uniform(0, 0.3, first.shape) * (second - first)
+    )
+
+
+def _predict_fold(view: View, probes: Array, seed: int, task: tuple[Strategy, Array]) -> list[Moments]:
+    """A member's predictions at the runs that it is fitted without, and at the probes."""
     member, rows = task
     training = view.training
-    fitted = view.coefficients_of(
-        member.fit(training.subset(np.delete(np.arange(len(training.x)), rows)), seed)
-    )
-    return fitted.expand(fitted.latent(training.x[rows[:MOST_HELD_OUT]]))
+    others = training.subset(np.delete(np.arange(len(training.x)), rows))
+    fitted = view.coefficients_of(member.fit(others, seed))
+    return [fitted.expand(fitted.latent(x)) for x in (training.x[rows[:MOST_HELD_OUT]], probes)]
+
+
+def _joined(parts: list[Moments]) -> Moments:
+    return Moments(*map(np.vstack, zip(*parts, strict=True)))
 
 
 def _fit(training: Training, seed: int, start: tuple[Strategy, Posterior | None]) -> Posterior:

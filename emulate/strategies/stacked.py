@@ -31,7 +31,7 @@ class StackedPosterior(Posterior):
     calibration_runs: int  # how many runs there were when the folds were last fitted
 
     def latent(self, x: Array) -> Moments:
-        mean, spread = self._blend(x)
+        mean, spread = self.blended(x)
         return Moments(mean, spread[:, None] * self.variances)
 
     def latent_mean(self, x: Array) -> Array:
@@ -61,9 +61,10 @@ class StackedPosterior(Posterior):
             "held-out error": {name: float(f"{error:.3g}") for name, error in errors},
         }
 
-    def _blend(self, x: Array) -> tuple[Array, Array]:
+    def blended(self, x: Array) -> tuple[Array, Array]:
+        """The latents' mean (m, k), and the spread (m,)."""
         return blend(self.weights, [member.expand(member.latent(x)) for member in self.members])
 
     def _stretch(self, x: Array) -> Array:
         """What turns the standard deviation of `shape` into the blend's."""
-        return np.sqrt(self._blend(x)[1] / (self.shape.mean_and_spread(x)[1] + 1e-300))
+        return np.sqrt(self.blended(x)[1] / (self.shape.mean_and_spread(x)[1] + 1e-300))
