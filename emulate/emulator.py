@@ -290,6 +290,7 @@ class Emulator(Settings):
         points = self.inputs_.encode(table)
         if warn_outside:
             self.inputs_.warn_of_extrapolation(points, len(self.training_.x))
+            self.inputs_.warn_of_untried_middles(points, self.training_.x)
         beyond: Any = self.inputs_.outside(points).any(axis=1)
         posterior, outputs = self.posterior_, self.outputs_
         if at is not None:

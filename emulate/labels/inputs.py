@@ -18,6 +18,8 @@ from emulate.state import storable
 
 # Inputs that passed through single precision may leave their range by this much of their size.
 ROUND_OFF = 2e-7
+# A value within this share of the range from one of its ends counts as that end.
+ENDS = 1e-3
 
 
 @storable("inputs")
@@ -109,6 +111,21 @@ class InputLayout:
                 f"{far.any(axis=1).sum():,} of the {len(matrix):,} points lie well outside the training "
                 f"range of {self._described(far.any(axis=0))}. Predictions there are extrapolations, "
                 "and their `outside` says which."
+            )
+
+    def warn_of_untried_middles(self, matrix: Array, runs: Array) -> None:
+        """Warn of points between an input's only two values, where no run shows how the outputs bend."""
+
+        def between(values: Array) -> Array:
+            margin = ENDS * (self.upper - self.lower)
+            return ((values > self.lower + margin) & (values < self.upper - margin)).any(axis=0)
+
+        # The runs are few and the points may be millions, so the runs are looked at first.
+        untried = ~between(runs) & (self.lower < self.upper)
+        if untried.any() and (untried := untried & between(matrix)).any():
+            warn(
+                f"The runs try only the two ends of {self._described(untried)}. Predictions between them "
+                "cannot know of any curvature, so their error bars may be far too narrow. Add runs there."
             )
 
     def summary(self) -> dict[str, Any]:

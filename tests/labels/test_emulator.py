@@ -219,3 +219,11 @@ def test_longitudes_match_in_either_convention(fitted, toy):
     y = toy(3, seed=1)[1]
     turned = y.assign_coords(lon=((y.lon + 180) % 360 - 180).astype("float32")).sortby("lon")
     np.testing.assert_array_equal(fitted.outputs_.flatten(turned), fitted.outputs_.flatten(y))
+
+
+def test_a_point_between_an_inputs_only_two_values_gets_a_warning(toy):
+    x, y = toy(12)
+    emulator = em.Emulator("separable").fit(x.assign(b=x.b.round()), y)
+    emulator.predict({"a": 0.5, "b": [0, 1]})
+    with pytest.warns(em.DataWarning, match=r"only the two ends of b \(0 to 1\)\."):
+        emulator.predict({"a": 0.5, "b": 0.5})
