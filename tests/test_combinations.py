@@ -21,7 +21,7 @@ KINDS = {
     "general_lmc": {"strategy": em.LMC(3, orthogonal=False, gp=PLAIN)},
     "convolution": {"strategy": em.Convolution(gp=PLAIN)},
     "outputs_as_inputs": {"strategy": "outputs_as_inputs", "transform": "sqrt"},
-    "dynamic": {"strategy": em.Dynamic(transitions=60, paths=20, gp=PLAIN), "transform": "log"},
+    "dynamic": {"strategy": em.Dynamic(transitions=60, paths=60, gp=PLAIN), "transform": "log"},
     "mcmc": {"strategy": em.Separable(em.GP(inference="mcmc", warp=False))},
     "inducing": {"strategy": em.PCA(gp=em.GP(approximation="inducing", points=16))},
     "neighbours": {"strategy": em.Separable(em.GP(approximation="neighbours"))},
@@ -101,11 +101,12 @@ def test_derives(case, function):
 
 
 def test_a_bound_at_the_mean_halves_the_distribution(case):
-    mean, std = (each[0, [3]] for each in (case.prediction.mean, case.prediction.std))
+    free = case.emulator.sample(case.x[:1], 1000, seed=1)[:, 0, [3]]
+    mean, std = free.mean("draw"), free.std("draw")
     draws = case.emulator.sample(case.x[:1], 200, seed=0, constraints=[em.Bounds(lower=mean)])
     excess = (draws[:, 0, [3]] - mean) / std
     assert excess.min() >= 0
-    assert excess.mean().item() == pytest.approx(np.sqrt(2 / np.pi), abs=0.3)
+    assert excess.mean().item() == pytest.approx(np.sqrt(2 / np.pi), abs=0.2)
 
 
 def test_validates_in_three_ways(case):
