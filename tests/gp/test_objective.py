@@ -20,7 +20,9 @@ def random_objective(gp, seed, count=25, tethered=False):
     x, y = dense.runs(count, seed, noise=0.05)
     x = np.column_stack([x, rng.integers(3, size=count)])
     # The cube comes from some of the runs, so that others lie outside it.
-    objective = objective_for(gp, plain_model(gp, x[:12] * [0.7, 1, 1, 1], (0, 0, 0, 3)), x, y, rng.uniform(0.2, 1, 4))
+    objective = objective_for(
+        gp, plain_model(gp, x[:12] * [0.7, 1, 1, 1], (0, 0, 0, 3)), x, y, rng.uniform(0.2, 1, 4)
+    )
     objective = replace(with_directions(objective), tethered=tethered)
     vector = objective.vector(replace(objective.template, nugget=0.01))
     return objective, vector + 0.2 * rng.standard_normal(len(vector))
