@@ -17,9 +17,9 @@ from emulate.ensembles.records import Preloading, Record, simulate
 from emulate.ensembles.store import Store
 from emulate.ensembles.tables import read_table
 from emulate.errors import InputError
+from emulate.isolation import Isolated
 from emulate.labels.inputs import as_table
 from emulate.labels.wording import warn
-from emulate.parallel import Isolated
 from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_count
