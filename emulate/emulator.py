@@ -13,22 +13,22 @@ from emulate.diagnostics import stepwise, trials
 from emulate.diagnostics.scope import counted
 from emulate.errors import InputError
 from emulate.labels import modelfile
-from emulate.labels.constraints import constrained
-from emulate.labels.derived import Derivation, typical_outputs
+from emulate.labels.constraints.kinds import constrained
+from emulate.labels.derived.derivation import Derivation, typical_outputs
+from emulate.labels.derived.observed import observed_outputs
 from emulate.labels.forcing import Positions, split_forcing, times_in
 from emulate.labels.inputs import InputLayout
-from emulate.labels.intake import Batch, Intake
-from emulate.labels.lineage import Lineage, observed_outputs
-from emulate.labels.links import Link
+from emulate.labels.messages import outline, plainly
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.pairing import pair, point_labels
-from emulate.labels.places import relocate
-from emulate.labels.predicting import Query, points_per_chunk
 from emulate.labels.prediction import Prediction
-from emulate.labels.recipe import Recipe
+from emulate.labels.query import Query, points_per_chunk
+from emulate.labels.relocation import relocate
 from emulate.labels.scenarios import Scenario, numbered, steady_link, with_forcing
-from emulate.labels.screening import Omissions
-from emulate.labels.wording import outline, plainly
+from emulate.labels.training.fitting import Lineage, Recipe
+from emulate.labels.training.omissions import Omissions
+from emulate.labels.training.pairing import pair, point_labels
+from emulate.labels.training.preparation import Batch, Intake
+from emulate.labels.transforms.link import Link
 from emulate.settings import Settings, check_choice, check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emulate.arrays import Array
 from emulate.emulator import Emulator
-from emulate.labels.screening import LEAST_RUNS
+from emulate.labels.training.omissions import LEAST_RUNS
 from emulate.strategies.contract import Strategy
 
 

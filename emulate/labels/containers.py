@@ -11,7 +11,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 from emulate.state import storable
 
 RUN = "run"

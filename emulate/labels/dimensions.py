@@ -8,7 +8,7 @@ import xarray as xr
 
 from emulate.errors import InputError
 from emulate.labels.containers import RUN_NAMES, Container, is_default
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 
 PARAMETER_NAMES = frozenset(("parameter", "parameters", "param", "params", "input", "inputs", "feature"))
 

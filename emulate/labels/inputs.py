@@ -13,7 +13,7 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import RUN_NAMES, as_numbers, indexed_by_id, is_default, variable_names
 from emulate.labels.dimensions import PARAMETER_NAMES, run_labels
-from emulate.labels.wording import listing, warn
+from emulate.labels.messages import listing, warn
 from emulate.state import storable
 
 # Inputs that passed through single precision may leave their range by this much of their size.

@@ -14,7 +14,7 @@ from emulate import __version__
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.files import replacing
-from emulate.labels.encoding import Encoder, decode
+from emulate.labels.serialisation import Encoder, decode
 
 FORMAT = 1
 ATTRIBUTE = "emulate"

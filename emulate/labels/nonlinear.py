@@ -10,8 +10,8 @@ from scipy import sparse
 
 from emulate.arrays import Array, blocks
 from emulate.errors import InputError
-from emulate.labels.links import Link
-from emulate.labels.wording import warn
+from emulate.labels.messages import warn
+from emulate.labels.transforms.link import Link
 from emulate.parallel import map_threads
 from emulate.state import storable
 from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior

@@ -12,6 +12,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.labels.alignment import read_field, read_runs
 from emulate.labels.containers import (
     RUN,
     Container,
@@ -20,9 +21,8 @@ from emulate.labels.containers import (
     is_lazy,
 )
 from emulate.labels.grids import describe_grid
+from emulate.labels.messages import listing, warn
 from emulate.labels.metadata import describing_variables, lasting_attributes, raised, static_part
-from emulate.labels.reading import read_field, read_runs
-from emulate.labels.wording import listing, warn
 from emulate.state import storable
 from emulate.strategies.contract import Grid
 

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import special
 
 from emulate.arrays import Array
-from emulate.gp.coupling import Coupling
+from emulate.gp.coupled.smoothing import SmoothedSource
+from emulate.gp.coupled.sources import Coupling
 from emulate.gp.settings import GP
-from emulate.gp.smoothing import SmoothedSource
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
-from emulate.strategies.coupled import check_size, coupled_seconds, fit_coupled, separable_start
+from emulate.strategies.coupled.fitting import check_size, coupled_seconds, fit_coupled, separable_start
 from emulate.strategies.folds import folds
 
 FOLDS = 5

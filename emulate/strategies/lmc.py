@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from emulate.gp.coupling import Coupling, Source
+from emulate.gp.coupled.sources import Coupling, Source
 from emulate.gp.settings import GP
 from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.contract import Posterior, Strategy, Training
-from emulate.strategies.coupled import check_size, fit_coupled, starting_noise
+from emulate.strategies.coupled.fitting import check_size, fit_coupled, starting_noise
+from emulate.strategies.coupled.unmixing import MOST_SWEEPS, fit_unmixed
 from emulate.strategies.latent import fit_seconds
 from emulate.strategies.reduction import Reduction, reduce
-from emulate.strategies.unmixing import MOST_SWEEPS, fit_unmixed
 
 AUTO_MOST = 10
 # The mixing has four times the square of this many parameters.

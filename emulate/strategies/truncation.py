@@ -17,8 +17,8 @@ from scipy import linalg, sparse, special
 
 from emulate.arrays import Array, blocks
 from emulate.errors import DataWarning, InputError
-from emulate.gp.inequalities import ROUNDED_SPREAD, Inequalities
-from emulate.gp.walls import Walls, find_inside, run_chain
+from emulate.gp.truncated.inequalities import ROUNDED_SPREAD, Inequalities
+from emulate.gp.truncated.walls import Walls, find_inside, run_chain
 from emulate.parallel import map_threads
 from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior, dense
 

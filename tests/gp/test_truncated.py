@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from emulate import InputError, Linear, Quadratic, TruncatedGaussian
-from emulate.gp import walls
+from emulate.gp.truncated import walls
 
 EYE = np.eye(2)
 TILTED = 4 * np.array([[1, 0.6], [0.6, 1]])

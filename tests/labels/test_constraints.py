@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emulate as em
-from emulate.gp.inequalities import Inequalities
+from emulate.gp.truncated.inequalities import Inequalities
+from emulate.labels.constraints.quantities import Quantity
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.quantities import Quantity
 
 QUICK = em.GP(warp=False)
 TIME = xr.DataArray(np.arange(8.0), dims="time", coords={"time": np.arange(8.0)})

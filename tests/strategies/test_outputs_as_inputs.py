@@ -9,9 +9,15 @@ from scipy import optimize
 from emulate import GP, InputError, OutputsAsInputs, Training
 from emulate.gp.fitting import plain_model
 from emulate.gp.objective import Parameters
-from emulate.strategies import kriging, kronecker, ragged
 from emulate.strategies.contract import Axis, Grid
-from emulate.strategies.lattice import Places, TiedParameters, as_tensor, cell_coordinates, factorise
+from emulate.strategies.outputs_as_inputs import kriging, kronecker, ragged
+from emulate.strategies.outputs_as_inputs.lattice import (
+    Places,
+    TiedParameters,
+    as_tensor,
+    cell_coordinates,
+    factorise,
+)
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.random((14, 2)), RNG.random((3, 2))
@@ -63,7 +69,7 @@ def test_posterior_matches_the_dense_twin(mask, monkeypatch):
         models.append(kronecker.fit_correlation(*arguments))
         return models[-1]
 
-    monkeypatch.setattr("emulate.strategies.outputs_as_inputs.fit_correlation", recorded)
+    monkeypatch.setattr("emulate.strategies.outputs_as_inputs.strategy.fit_correlation", recorded)
     grid = on_sphere(mask)
     y, cells = field(X, grid), len(grid.cells)
     posterior = OutputsAsInputs(gp=GP(nugget=1e-3)).fit(Training(X, y, grids=(grid,)))

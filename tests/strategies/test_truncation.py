@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from emulate import InputError, Linear, Quadratic
-from emulate.gp.inequalities import Inequalities
+from emulate.gp.truncated.inequalities import Inequalities
 from emulate.strategies import truncation
 from emulate.strategies.contract import Moments, Posterior
 from emulate.strategies.truncation import Screened, Truncated

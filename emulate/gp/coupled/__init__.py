@@ -1,0 +1,1 @@
+"""Covariances between several outputs, and how they are fitted."""

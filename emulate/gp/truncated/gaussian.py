@@ -1,0 +1,135 @@
+"""A multivariate normal restricted by linear and quadratic inequalities."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from emulate.arrays import Array, Seed
+from emulate.errors import InputError
+from emulate.gp.truncated.inequalities import STORED_ROUNDING, Inequalities, Linear, Quadratic, numbers
+from emulate.gp.truncated.walls import find_inside, run_chain
+from emulate.parallel import map_threads
+from emulate.settings import check_count
+
+# Whitening makes a dense square matrix, whatever was sparse before.
+MAX_VARIABLES = 10_000
+
+
+class TruncatedGaussian:
+    """The normal N(mean, cov) where every constraint holds, sampled by exact Hamiltonian Monte Carlo.
+
+    Give either `cov`, which may be singular, or `precision`; both may be sparse. `lower` and `upper`
+    are bounds, one for all variables or one for each, and may be infinite.
+    """
+
+    def __init__(
+        self,
+        mean: Any,
+        cov: Any = None,
+        constraints: Linear | Quadratic | Iterable[Linear | Quadratic] = (),
+        *,
+        precision: Any = None,
+        lower: Any = None,
+        upper: Any = None,
+    ) -> None:
+        self.mean = np.atleast_1d(numbers("mean", mean).squeeze()).copy()
+        size = len(self.mean)
+        if self.mean.ndim != 1 or not 0 < size <= MAX_VARIABLES:
+            raise InputError(
+                f"mean must be a vector of 1 to {MAX_VARIABLES:,} values; got shape {self.mean.shape}."
+            )
+        if (cov is None) == (precision is None):
+            raise InputError("Give either cov or precision, and not both.")
+        if precision is None:
+            self._factor = covariance_factor(_symmetric("cov", cov, size))
+        else:
+            self._factor = _precision_factor(_symmetric("precision", precision, size))
+        listed = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+        listed += [_bound("lower", lower, 1, size), _bound("upper", upper, -1, size)]
+        self._inequalities = Inequalities.of(listed, size)
+        self._walls = self._inequalities.whiten(self.mean, self._factor)
+
+    def sample(
+        self, n: int, seed: Seed = None, *, start: Any = None, burn_in: int = 100, chains: int = 1
+    ) -> Array:
+        """An (n, d) array of draws: equal shares from each of `chains` chains, one chain after another.
+
+        Each chain discards `burn_in` draws first. It begins at `start`, which is one point or a row for
+        each chain, or else at a point that it finds.
+        """
+        check_count("n", n)
+        check_count("burn_in", burn_in, minimum=0)
+        check_count("chains", chains)
+        starts = [None] * chains if start is None else self._whiten_starts(start, chains)
+        generators = np.random.default_rng(seed).spawn(chains)
+
+        def chain(index: int) -> Array:
+            rng, length = generators[index], len(range(index, n, chains))
+            inside = find_inside(self._walls, rng, near=starts[index])
+            velocities = rng.standard_normal((burn_in + length, len(inside)))
+            return self.mean + run_chain(self._walls, inside, velocities, rng)[burn_in:] @ self._factor.T
+
+        return self._inequalities.settle(np.vstack(map_threads(chain, range(chains), description="Sampling")))
+
+    def _whiten_starts(self, start: Any, chains: int) -> list[Any]:
+        size = len(self.mean)
+        points = numbers("start", start)
+        if points.size != size and points.shape != (chains, size):
+            raise InputError(f"start must have shape ({size},) or ({chains}, {size}); got {points.shape}.")
+        points = points.reshape(-1, size)
+        if not self._inequalities.hold(points).all():
+            raise InputError(
+                f"start breaks a constraint, by {-self._inequalities.slack(points).min():.3g}. Give a point "
+                "that satisfies them all, or leave start out to have one found."
+            )
+        spread = np.linalg.norm(self._factor, axis=1)
+        unit = np.where(spread > 0, spread, 1.0)
+        z = linalg.lstsq(self._factor / unit[:, None], ((points - self.mean) / unit).T)[0].T
+        if (abs(self.mean + z @ self._factor.T - points) > STORED_ROUNDING * (abs(points) + spread)).any():
+            raise InputError(
+                "start is not a value that this singular covariance allows. Leave it out to have one found."
+            )
+        return list(np.broadcast_to(z, (chains, z.shape[1])))
+
+
+def covariance_factor(cov: Array) -> Array:
+    """A (d, rank) matrix whose product with its transpose is `cov`, whatever the variables' units."""
+    spread = np.sqrt(np.abs(np.diag(cov)))
+    unit = np.where(spread > 0, spread, 1.0)
+    values, vectors = linalg.eigh(cov / unit / unit[:, None], driver="evd")
+    if values[0] < -STORED_ROUNDING * values[-1]:
+        raise InputError(
+            f"The covariance is not positive semi-definite: its correlations have an eigenvalue of "
+            f"{values[0]:.3g}. Check how it was computed."
+        )
+    kept = values > len(cov) * np.finfo(float).eps * values[-1]
+    return spread[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+
+
+def _precision_factor(precision: Array) -> Array:
+    try:
+        root = linalg.cholesky(precision)
+    except linalg.LinAlgError as error:
+        raise InputError("precision must be positive definite. For a singular normal, give cov.") from error
+    return linalg.solve_triangular(root, np.eye(len(root)))
+
+
+def _symmetric(name: str, value: Any, size: int) -> Array:
+    matrix = np.atleast_2d(numbers(name, value))
+    if matrix.shape != (size, size):
+        raise InputError(f"{name} must have shape ({size}, {size}) to match the mean; got {matrix.shape}.")
+    spread = np.sqrt(np.abs(np.diag(matrix)))
+    if (np.abs(matrix - matrix.T) > STORED_ROUNDING * np.outer(spread, spread)).any():
+        raise InputError(f"{name} must be symmetric. Give the whole matrix, not a triangle or a factor.")
+    return (matrix + matrix.T) / 2
+
+
+def _bound(name: str, value: Any, sign: int, size: int) -> Linear:
+    limits = numbers(name, -sign * np.inf if value is None else value, infinite=True).ravel()
+    if len(limits) not in (1, size):
+        raise InputError(f"{name} must be one number or {size} of them; got {len(limits)}.")
+    limits = np.broadcast_to(limits, size)
+    bounded = np.flatnonzero(limits != -sign * np.inf)
+    return Linear(sign * sparse.eye_array(size, format="csr")[bounded], -sign * limits[bounded])

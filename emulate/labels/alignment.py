@@ -1,0 +1,201 @@
+"""Aligning labelled values, whole runs or one field, with the columns of an output layout."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.labels.containers import Container, as_numbers, index_coordinates, variable_names
+from emulate.labels.grids import coordinate_kind
+from emulate.labels.messages import listing, warn
+from emulate.labels.metadata import describing_variables
+
+if TYPE_CHECKING:
+    from emulate.labels.outputs import Field, OutputLayout
+
+# Coordinates that passed through single precision agree to this share of their size.
+ROUND_OFF = 2e-7
+
+
+def read_runs(layout: "OutputLayout", dataset: xr.Dataset, container: Container, dim: str | None) -> Any:
+    """Runs, which lie along `dim` if that is known, as an (m, d) matrix."""
+    dataset = _under_own_names(layout, dataset, container, dim)
+    parts = []
+    for field in layout.fields:
+        values = dataset.variables[field.name]
+        along = [name for name in values.dims if name not in field.sizes]
+        if len(along) > 1 or not set(field.sizes) <= set(values.dims) or (dim and along != [dim]):
+            raise InputError(
+                f"{field.name!r} has the dimensions ({listing(values.dims)}), but the emulator needs "
+                f"({listing(field.dims(layout.dim))}). Give outputs like those that it was fitted to."
+            )
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"{field.name!r} has type {values.dtype}. Convert it to real numbers.")
+        _check_units(field, values.attrs)
+        variable = on_grid(dataset[field.name], field.sizes, layout.static, False) if field.sizes else values
+        runs = values.sizes[along[0]] if along else 1
+        matrix = variable.transpose(*along, *field.sizes).data.reshape(runs, field.size)
+        parts.append(matrix if len(field.cells) == field.size else matrix[:, field.cells])
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).astype(float, copy=False)
+
+
+def read_field(layout: "OutputLayout", values: Any, broadcast: bool) -> Array:
+    """One field without runs as (d,) values, with NaN where it says nothing."""
+    flat, given = np.full(layout.size, np.nan), _by_variable(layout, values)
+    for field in layout.fields:
+        if field.name in given:
+            labelled = _labelled(field, given[field.name], broadcast)
+            if not broadcast:
+                _check_units(field, labelled.attrs)
+            cells = on_grid(labelled, field.sizes, layout.static, partial=True).set_dims(field.sizes)
+            flat[layout.columns[field.name]] = cells.values.flat[field.cells]
+    return flat
+
+
+def _check_units(field: "Field", attrs: Mapping[Any, Any]) -> None:
+    own, given = field.attrs.get("units"), attrs.get("units")
+    if own is not None and given is not None and str(own) != str(given):
+        warn(f"{field.name!r} is given in {given!r}, but the emulator's units are {own!r}.")
+
+
+def _under_own_names(
+    layout: "OutputLayout", dataset: xr.Dataset, container: Container, dim: str | None
+) -> xr.Dataset:
+    """Runs under the layout's names, which data without names take by position."""
+    first, lone = layout.fields[0], len(layout.fields) == 1
+    if container.kind == "array":
+        (given,) = dataset.data_vars.values()
+        array = np.atleast_1d(given.data)
+        axis = given.dims.index(dim) if dim else min(first.run_axis, array.ndim - 1)
+        values, dim = np.moveaxis(array, axis, 0), dim or layout.dim
+        if lone and values.ndim == len(first.sizes) + 1:
+            return xr.Dataset({first.name: ([dim, *first.sizes], values)})
+        if layout.container.tabular and values.shape[1:] == (len(layout.fields),):
+            return xr.Dataset({name: (dim, values[:, at]) for at, name in enumerate(layout.names)})
+        raise InputError(
+            f"y has shape {given.shape}, which does not match the emulator's outputs: {layout}. "
+            "Give outputs like those that it was fitted to."
+        )
+    if lone and container.kind in ("DataArray", "Series"):
+        (name,) = dataset.data_vars
+        if None not in (container.name, layout.container.name) and name != first.name:
+            warn(f"y is named {name!r}, and was taken for the emulator's output {first.name!r}.")
+        return dataset.rename({name: first.name})
+    if missing := [name for name in layout.names if name not in dataset.variables]:
+        raise InputError(
+            f"y lacks the outputs {listing(missing)}; it has {listing(dataset.data_vars)}. "
+            "Outputs are matched by name: add or rename them."
+        )
+    return dataset
+
+
+def _by_variable(layout: "OutputLayout", values: Any) -> Mapping[str, Any]:
+    scalars = not any(field.sizes for field in layout.fields)
+    if isinstance(values, pd.DataFrame):
+        values = values.iloc[0] if scalars and len(values) == 1 else dict(values.items())
+    if isinstance(values, pd.Series) and scalars:
+        values = dict(zip(variable_names(values.index), values, strict=True))
+    if isinstance(values, Mapping):
+        given = {str(name): value for name, value in values.items()}
+        describing = describing_variables(values) if isinstance(values, xr.Dataset) else set()
+        known = {*layout.names, *layout.static.variables, *describing}
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"There are no outputs {listing(unknown)}. Use one of {listing(layout.names)}.")
+        return given
+    if isinstance(values, xr.DataArray):
+        if values.name in layout.names:
+            return {str(values.name): values}
+        dims = {dim for dim, size in values.sizes.items() if size > 1}
+        fitting = [field.name for field in layout.fields if dims <= set(field.sizes)]
+        return dict.fromkeys(fitting or layout.names, values)
+    if scalars and np.shape(values) == (len(layout.fields),):
+        return dict(zip(layout.names, values, strict=True))
+    return dict.fromkeys(layout.names, values)
+
+
+def _labelled(field: "Field", given: Any, broadcast: bool) -> xr.DataArray:
+    """Values for one variable as a DataArray along some of its dimensions."""
+    dims, shape = list(field.sizes), tuple(field.sizes.values())
+    if isinstance(given, pd.Series) and len(dims) == 1:
+        given = xr.DataArray(given.to_numpy(float), dims=dims, coords=index_coordinates(dims[0], given.index))
+    if not isinstance(given, xr.DataArray):
+        numbers = np.asarray(as_numbers(given, f"The field for {field.name!r}"))
+        if numbers.shape != shape and numbers.size != 1:
+            raise InputError(
+                f"The values for {field.name!r} have shape {numbers.shape}, but its grid has shape {shape}. "
+                "Give that shape, or a DataArray with named dimensions."
+            )
+        given = xr.DataArray(numbers, dims=dims) if numbers.shape == shape else xr.DataArray(numbers.item())
+    given = given.squeeze([dim for dim, size in given.sizes.items() if size == 1 and dim not in dims])
+    # A value selected at one time or place belongs there, and nowhere else.
+    given = given.expand_dims([dim for dim in dims if dim in given.coords and dim not in given.dims])
+    lacking = [dim for dim, size in field.sizes.items() if dim not in given.dims and size > 1]
+    if set(given.dims) - set(dims) or (lacking and not broadcast):
+        raise InputError(
+            f"The values for {field.name!r} have the dimensions ({listing(given.dims)}), but one run of it "
+            f"has ({listing(dims)}). Give one field with those dimensions."
+        )
+    return given.rename(field.name)
+
+
+def on_grid(values: xr.DataArray, sizes: dict[str, int], grid: xr.Dataset, partial: bool) -> xr.Variable:
+    """`values` in the order of the grid's labels, along those of its dimensions that `sizes` lists.
+
+    If `partial`, labels that `values` lacks give NaN. Labels that the grid lacks are always refused.
+    """
+    variable = values.variable
+    for dim in sizes.keys() & set(values.dims):
+        if dim not in values.indexes or dim not in grid.indexes:
+            if values.sizes[dim] != sizes[dim]:
+                raise InputError(
+                    f"{values.name!r} has {values.sizes[dim]} values along {dim!r}, but the emulator has "
+                    f"{sizes[dim]}. Give values on the emulator's grid."
+                )
+        elif not (given := values.indexes[dim]).equals(own := grid.indexes[dim]):
+            if coordinate_kind(grid[dim]) == "longitude" and {given.dtype.kind, own.dtype.kind} <= set("iuf"):
+                given = _turned(given, own)
+            source = np.full(len(own), -1)
+            source[_places(given, own, f"{values.name!r} along {dim!r}")] = np.arange(len(given))
+            if not partial and (source < 0).any():
+                raise InputError(
+                    f"{values.name!r} lacks the labels {listing(own[source < 0], 4)} along {dim!r}. "
+                    "Give values on the emulator's whole grid, with NaN where there are none."
+                )
+            variable = variable.isel({dim: source}).where(xr.Variable(dim, source >= 0))
+    return variable
+
+
+def _turned(longitudes: pd.Index, own: pd.Index) -> pd.Index:
+    """Longitudes in the emulator's convention: 0 to 360, or -180 to 180."""
+    degrees = longitudes.to_numpy(float)
+    turns = np.round((degrees - (own.min() + own.max()) / 2) / 360)
+    return pd.Index(degrees - 360 * turns)
+
+
+def _places(given: pd.Index, own: pd.Index, what: str) -> Array:
+    """The position of each given label among the emulator's own."""
+    if not (given.is_unique and own.is_unique):
+        raise InputError(f"{what} cannot be matched by label, because labels repeat. Make them unique.")
+    places = _lookup(given, own)
+    if (places < 0).any() or len(set(places)) < len(places):
+        raise InputError(
+            f"{what} has the labels {listing(given[places < 0], 4)}, which the emulator lacks: it has "
+            f"{listing(own, 4)}. Select or interpolate the values onto the emulator's own coordinates."
+        )
+    return places
+
+
+def _lookup(given: pd.Index, own: Any) -> Array:
+    if given.dtype.kind in "iuf" and own.dtype.kind in "iuf" and "f" in (given.dtype.kind, own.dtype.kind):
+        numbers = np.asarray(own, dtype=float)
+        order = np.argsort(numbers)
+        tolerance = ROUND_OFF * np.abs(numbers).max()
+        found = pd.Index(numbers[order]).get_indexer(given.astype(float), "nearest", tolerance=tolerance)
+        return np.where(found < 0, -1, order[found])
+    # As text, the same date matches whichever calendar or class holds it.
+    position = {str(label): at for at, label in enumerate(own)}
+    return np.array([position.get(str(label), -1) for label in given], dtype=int)

@@ -1,0 +1,1 @@
+"""Emulators of a function of the outputs."""

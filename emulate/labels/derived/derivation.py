@@ -1,0 +1,160 @@
+"""The posterior of a function of the outputs: exact if the function proves to be linear."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from emulate.arrays import Array, blocks
+from emulate.labels.derived.function import Applied
+from emulate.labels.nonlinear import Sampled
+from emulate.labels.outputs import OutputLayout
+from emulate.labels.training.out_of_core import BLOCK_VALUES
+from emulate.parallel import map_threads
+from emulate.state import storable
+from emulate.strategies.contract import Posterior, dense
+
+# Linearity is tested on fields this many times as large as any that the emulator predicts.
+REACH = 1e3
+LEAST_SIZE = 1e-6
+TYPICAL_RUNS = (3, 24)
+TOLERANCE, ROUND_OFF = 1e-6, 1e-13
+# A run's gaps do not matter if swinging them by this many standard deviations moves a derived value by at
+# most this share of its own. Otherwise one missing cell would rule out the mean of a whole ice sheet.
+SWING, NEGLIGIBLE = 2, 0.01
+# A linear function's matrix takes one evaluation for each output, and is only found up to this many values.
+MOST_PROBED = 300_000_000
+
+
+@storable("affine")
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The function y ↦ constant + y @ matrix."""
+
+    constant: Array  # (e,)
+    matrix: Any  # (d, e), sparse
+
+    def __call__(self, y: Array) -> Array:
+        return y @ self.matrix + self.constant
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """How derived outputs follow from an emulator's own."""
+
+    applied: Applied
+    linear: bool
+    centre: Array  # (d,) typical outputs
+    reach: Array  # (d,) how far from them linearity was tested
+    spread: Array  # (d,) the outputs' standard deviation across runs
+    derived_spread: Array  # (e,) and that of the derived values
+    draws: int
+    seed: int
+
+    @classmethod
+    def learn(
+        cls, function: Callable[[Any], Any], source: OutputLayout, typical: Array, draws: int, seed: int
+    ) -> "Derivation":
+        """Find out whether `function` is linear, by trying it on and far beyond a few `typical` runs."""
+        centre, size = typical.mean(axis=0), np.abs(typical).max(axis=0)
+        # A cell that is next to zero still holds the round-off of its variable's larger values.
+        for own in source.columns.values():
+            size[own] = np.maximum(size[own], LEAST_SIZE * size[own].max(initial=0) or 1)
+        far = REACH * size * np.random.default_rng(0).standard_normal((3, len(centre)))
+        # The far fields are absurd on purpose, and what a function says about them is no news to the user.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            applied = Applied.learn(function, source, typical, centre + far)
+            linear = _is_linear(applied, centre, typical - centre, far)
+            derived_spread = np.ma.masked_invalid(applied(typical)).std(axis=0).filled(0)
+        return cls(applied, linear, centre, REACH * size, typical.std(axis=0), derived_spread, draws, seed)
+
+    def posterior(self, inner: Posterior) -> Posterior:
+        """The posterior of the derived outputs: exact if they are linear in Gaussian ones."""
+        if self.linear and inner.gaussian:
+            basis, remainder = self._image(inner.basis), self._image(inner.remainder)
+            if len(remainder) > remainder.shape[1]:
+                remainder = np.linalg.qr(remainder, mode="r")
+            offset = self.applied(inner.offset[None])[0]
+            return replace(inner, offset=offset, basis=basis, remainder=remainder)
+        outputs = self.applied.target.size
+        function = self._matrix() or self.applied
+        return Sampled.around(
+            inner,
+            outputs,
+            function=function,
+            columns=np.arange(outputs),
+            linear=self.linear,
+            draws=self.draws,
+            seed=self.seed,
+        )
+
+    def values(self, y: Any) -> Array:
+        """The derived values of simulated runs, and NaN where a value that a run lacks could matter."""
+
+        def of_runs(rows: slice) -> Array:
+            runs = np.asarray(y[rows])
+            gaps = np.isnan(runs)
+            values = self.applied(np.where(gaps, self.centre, runs))
+            known = np.isfinite(values)
+            for swing in self._swings() if gaps.any() else ():
+                moved = self.applied(np.where(gaps, self.centre + swing, runs))
+                known &= np.isclose(moved, values, rtol=0, atol=NEGLIGIBLE * self.derived_spread)
+            return np.where(known, values, np.nan)
+
+        return np.vstack(
+            map_threads(of_runs, blocks(len(y), y.shape[1], BLOCK_VALUES), description="Deriving")
+        )
+
+    def _swings(self) -> list[Array]:
+        """How far from the centre missing values may well lie: all above, all below, or each its own way."""
+        signs = np.random.default_rng(0).choice([-1, 1], len(self.spread))
+        return [sign * SWING * self.spread for sign in (1, -1, signs)]
+
+    def _image(self, directions: Any) -> Any:
+        """The linear part of the function on each row. Long steps keep the round-off small."""
+        at_centre, thin = self.applied(self.centre[None]), sparse.issparse(directions)
+
+        def of_rows(rows: slice) -> Any:
+            steps = dense(directions[rows])
+            lengths = np.abs(steps / self.reach).max(axis=1, keepdims=True)
+            steps = steps / np.where(lengths > 0, lengths, 1)
+            part = lengths * (self.applied(self.centre + steps) - at_centre)
+            return sparse.csr_array(part) if thin else part.astype(directions.dtype)
+
+        ranges = blocks(directions.shape[0], self.applied.source.full_size, BLOCK_VALUES) or [slice(0)]
+        parts = map_threads(of_rows, ranges, description="Deriving")
+        return sparse.vstack(parts, format="csr") if thin else np.vstack(parts)
+
+    def _matrix(self) -> Affine | None:
+        source = self.applied.source
+        if not self.linear or source.size * source.full_size > MOST_PROBED:
+            return None
+        matrix = self._image(sparse.eye_array(source.size, format="csr"))
+        return Affine(self.applied(self.centre[None])[0] - self.centre @ matrix, matrix)
+
+
+def typical_outputs(posterior: Posterior, x: Array) -> Array:
+    """Runs to try a function on, free of gaps: the means at as many training inputs as fit in a block."""
+    count = np.clip(BLOCK_VALUES // (4 * len(posterior.offset)), *TYPICAL_RUNS)
+    return posterior.marginals(x[np.linspace(0, len(x) - 1, count).astype(int)]).mean
+
+
+def _is_linear(applied: Applied, centre: Array, near: Array, far: Array) -> bool:
+    """Whether changes add up: small ones, and ones that reach far beyond any prediction."""
+    try:
+        at_centre = applied(centre[None])[0]
+        small, doubled, large = (applied(centre + step) - at_centre for step in (near, 2 * near, far))
+        mixed = applied(centre + far[0] + near) - at_centre
+        summed = applied(centre + np.stack([-far[0], far[0] + far[1], far[1] + far[2]])) - at_centre
+    except Exception:  # A linear function would have taken any values.
+        return False
+    sums = np.stack([-large[0], large[0] + large[1], large[1] + large[2]])
+    noise = ROUND_OFF * (np.abs(large).max(axis=0) + np.abs(at_centre))
+    slack = TOLERANCE * np.abs(small).max(axis=0) + noise
+    misfits = (doubled - 2 * small, mixed - small - large[0], summed - sums)
+    # A variable that never moved may be a condition that none of these fields happened to meet.
+    moved = all(large[:, own].any() for own in applied.target.columns.values() if own.stop > own.start)
+    return moved and all(np.isfinite(each).all() and (np.abs(each) <= slack).all() for each in misfits)

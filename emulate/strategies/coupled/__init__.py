@@ -1,0 +1,1 @@
+"""The parts of `LMC` and `Convolution`, which fit the outputs together."""

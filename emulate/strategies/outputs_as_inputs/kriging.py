@@ -1,0 +1,128 @@
+"""Interpolating a run from the places that the simulator wrote to others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from emulate.arrays import Array, blocks
+from emulate.errors import InputError
+from emulate.gp.likelihood import negative_log_likelihood
+from emulate.gp.model import Model
+from emulate.gp.process import ExactProcess
+from emulate.gp.scaling import varies
+from emulate.state import storable
+from emulate.strategies.outputs_as_inputs.kronecker import kronecker_root
+from emulate.strategies.outputs_as_inputs.lattice import Places, as_tensor, distinct, fit_kernel, positions
+
+# Many places are fitted in clusters, which show both the fine and the broad variation.
+CLUSTERS = 12
+CLUSTER_PLACES = 20
+FITTED_SERIES = 64
+# Up to this many places, all take part in every interpolation; beyond, the nearest do.
+EXACT_PLACES = 1000
+NEIGHBOURS = 32
+TILE = 16
+MOST_BYTES = 4e9
+
+
+@storable("kriging")
+@dataclass(frozen=True, eq=False)
+class Kriging:
+    """Ordinary kriging along one factor of a variable's cells."""
+
+    places: Places
+    model: Model
+    variance: float  # of the process, on average over the runs and the other factors
+
+    @classmethod
+    def fit(cls, y: Array, factors: Sequence[Places], position: int, kernels: Sequence[str]) -> "Kriging":
+        """The likeliest kernel for the series that the runs `y` (n, cells) make along one factor."""
+        rng, places = np.random.default_rng(0), factors[position]
+        rows = _clusters(places, rng)
+        series = np.moveaxis(as_tensor(y, factors).take(rows, axis=position + 1), position + 1, 0)
+        series = series.reshape(len(rows), -1)
+        series = (series - series.mean(axis=0)) * varies(series)
+        moving = series[:, rng.permutation(np.flatnonzero(series.any(axis=0)))[:FITTED_SERIES]]
+        moving /= np.abs(moving).max(axis=0)
+        constant, weights = np.ones((len(rows), 1)), np.full(moving.shape[1], 1 / max(moving.shape[1], 1))
+        model = fit_kernel(
+            places, rows, kernels, lambda K: negative_log_likelihood(K, constant, moving, weights)
+        )
+        residuals = ExactProcess(model, places.points[rows], series).solution.residuals
+        return cls(places, model, float(np.sum(residuals**2) / max(residuals[1:].size, 1)))
+
+    def weights(self, new: Places) -> tuple[sparse.csr_array, Array]:
+        """The (new, written) interpolation weights, and the (new,) variance of the interpolation error."""
+        self._check(new)
+        written, points = self.places.points, self.places.embed(new)
+        both = zip(self.places.axes, new.axes, strict=True)
+        first, code = distinct(np.append(own.values, other.values) for own, other in both)
+        twin = first[code[len(written) :]]
+        known = np.flatnonzero(twin < len(written))
+        entries, spread = [(np.ones(len(known)), known, twin[known])], np.zeros(len(new))
+        for rows, near in self._tiles(points, np.flatnonzero(twin >= len(written))):
+            process = ExactProcess(self.model, written[near], np.eye(len(near)))
+            weights, spread[rows] = process.mean_and_spread(points[rows])
+            entries.append((weights.ravel(), np.repeat(rows, len(near)), np.tile(near, len(rows))))
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((values, (rows, columns)), (len(new), len(written))), self.variance * spread
+
+    def _tiles(self, points: Array, rows: Array) -> list[tuple[Array, Array]]:
+        """Groups of `rows`, each with the written places that it is interpolated from."""
+        if len(self.places) <= EXACT_PLACES:
+            return [(rows, np.arange(len(self.places)))]
+        tree = KDTree(self.model.features(self.places.points))
+        nearest = tree.query(self.model.features(points[rows]), NEIGHBOURS)[1]
+        return [(rows[tile], np.unique(nearest[tile])) for tile in blocks(len(rows), 1, TILE)]
+
+    def _check(self, new: Places) -> None:
+        for own, other in zip(self.places.axes, new.axes, strict=True):
+            if np.ptp(own.values) == 0 and np.any(other.values != own.values[0]):
+                raise InputError(
+                    f"The runs have a single {own.name}, so nothing tells how the output changes along it. "
+                    "Leave it out of at=."
+                )
+
+
+def interpolate(
+    krigings: Sequence[Kriging], coordinates: Mapping[str, Array], values: Array, modes: int
+) -> tuple[Array, Array]:
+    """Rows of values at the written cells, at cells with other coordinates; and a root of their error."""
+    written = [kriging.places for kriging in krigings]
+    if lacking := [axis.name for places in written for axis in places.axes if axis.name not in coordinates]:
+        raise InputError(f"at= must give the {' and '.join(lacking)} of the new cells.")
+    factors = [
+        Places.among([replace(axis, values=coordinates[axis.name]) for axis in places.axes])
+        for places in written
+    ]
+    pairs = sum(len(new) * min(len(old), EXACT_PLACES) for old, new in zip(written, factors, strict=True))
+    if (needed := 24 * len(values) * len(factors[0].of_cell) + 48 * pairs) > MOST_BYTES:
+        raise InputError(
+            f"at= asks for {len(factors[0].of_cell):,} cells, or {needed / 1e9:,.1f} GB; the limit is "
+            f"{MOST_BYTES / 1e9:g} GB. Ask for a part of the times or places at once."
+        )
+    tensor = as_tensor(values, written)
+    variance = np.zeros(len(factors[0].of_cell))
+    # Factors that shrink go first, so that no step is larger than both ends.
+    for position in np.argsort([len(new) / len(old) for old, new in zip(written, factors, strict=True)]):
+        weights, added = krigings[position].weights(factors[position])
+        series = np.moveaxis(tensor, position + 1, 0)
+        series = (weights @ series.reshape(len(series), -1)).reshape(-1, *series.shape[1:])
+        tensor = np.moveaxis(series, 0, position + 1)
+        variance += added[factors[position].of_cell]
+    # The kernels' own correlation is broader than that of their errors, which errs towards wide totals.
+    root = kronecker_root([kriging.model for kriging in krigings], written, factors, modes)
+    return tensor.reshape(len(values), -1)[:, positions(factors)], root * np.sqrt(variance)
+
+
+def _clusters(places: Places, rng: np.random.Generator) -> Array:
+    if len(places) <= CLUSTERS * CLUSTER_PLACES:
+        return np.arange(len(places))
+    extent = np.ptp(places.points, axis=0)
+    # Each part of the embedding is scaled as a whole, so that a sphere stays round.
+    extent = np.array([extent[places.lengths == length].max() or 1 for length in places.lengths])
+    centres = places.points[rng.choice(len(places), CLUSTERS, replace=False)]
+    return np.unique(KDTree(places.points / extent).query(centres / extent, CLUSTER_PLACES)[1])

@@ -1,0 +1,86 @@
+"""The posterior over inputs and cells, which can move to other coordinates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from emulate.arrays import Array
+from emulate.gp.mcmc import convergence
+from emulate.gp.process import Process
+from emulate.state import storable
+from emulate.strategies.contract import Functions, Moments, Posterior
+from emulate.strategies.outputs_as_inputs.kriging import Kriging, interpolate
+
+# The patterns in which errors are correlated between cells, shared out among the variables.
+MOST_MODES = 512
+LEAST_MODES = 16
+MODE_BYTES = 200e6
+
+
+def mode_count(outputs: int, variables: int) -> int:
+    """How many patterns each variable may have."""
+    return max(LEAST_MODES, int(min(MOST_MODES, MODE_BYTES / (8 * outputs)) / variables))
+
+
+@storable("grid_posterior")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GridPosterior(Posterior):
+    """The first latents are the means of the process's columns. The rest are its errors, one a mode."""
+
+    process: Process
+    rows: Array  # each training run's row in the process
+    krigings: tuple[tuple[Kriging, ...], ...]  # for each variable, one for each factor of its cells
+
+    def latent(self, x: Array) -> Moments:
+        return self._joined(*self.process.mean_and_spread(x))
+
+    def latent_mean(self, x: Array) -> Array:
+        return np.pad(self.process.mean(x), [(0, 0), (0, self._modes)])
+
+    def latent_covariance(self, x: Array, weights: Array) -> Array:
+        return np.sum(weights[-self._modes :] ** 2) * self.process.correlation(x)
+
+    def deviations(self, count: int, rng: np.random.Generator) -> Functions:
+        paths = self.process.scaled_paths(np.ones(self._modes), count, rng)
+        return lambda x: self._after_means(paths(x))
+
+    def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
+        return self._after_means(self.process.scaled_draws(np.ones(self._modes), x, count, rng))
+
+    def leave_one_out(self) -> Moments:
+        mean, variance = self.process.leave_one_out()
+        return self._joined(mean[self.rows], variance[self.rows].sum(axis=1) / self.process.variances.sum())
+
+    def summary(self) -> dict[str, Any]:
+        kernels = {
+            "kernel along " + ", ".join(axis.name for axis in kriging.places.axes): kriging.model.kernel_name
+            for variable in self.krigings
+            for kriging in variable
+        }
+        return kernels | convergence([self.process])
+
+    def at(self, sizes: Sequence[int], coordinates: Sequence[Mapping[str, Array] | None]) -> "GridPosterior":
+        """The posterior once each variable, of `sizes` cells, has moved to any new coordinates it has."""
+        parts = np.split(np.vstack([self.offset, self.basis, self.remainder]), np.cumsum(sizes)[:-1], axis=1)
+        doubts = [np.zeros((0, size)) for size in sizes]
+        for variable, (krigings, new) in enumerate(zip(self.krigings, coordinates, strict=True)):
+            if new and krigings:
+                modes = mode_count(max(map(len, new.values())), len(sizes))
+                parts[variable], doubts[variable] = interpolate(krigings, new, parts[variable], modes)
+        offset, basis, remainder = np.split(np.hstack(parts), [1, 1 + len(self.basis)])
+        remainder = np.vstack([remainder, linalg.block_diag(*doubts)])
+        return replace(self, offset=offset[0], basis=basis, remainder=remainder, krigings=())
+
+    @property
+    def _modes(self) -> int:
+        return self.basis.shape[0] - self.process.y.shape[1]
+
+    def _joined(self, mean: Array, spread: Array) -> Moments:
+        variance = self._after_means(np.outer(spread, np.ones(self._modes)))
+        return Moments(np.pad(mean, [(0, 0), (0, self._modes)]), variance)
+
+    def _after_means(self, errors: Array) -> Array:
+        return np.concatenate([np.zeros((*errors.shape[:-1], self.process.y.shape[1])), errors], axis=-1)

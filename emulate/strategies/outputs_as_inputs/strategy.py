@@ -1,0 +1,166 @@
+"""One Gaussian process over the inputs and the outputs' own coordinates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import pairwise
+from numbers import Real
+from typing import ClassVar, cast
+
+import numpy as np
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.gp.kernels import KERNELS
+from emulate.gp.settings import GP
+from emulate.parallel import single_threaded
+from emulate.settings import check_choice
+from emulate.state import storable
+from emulate.strategies.contract import Axis, Grid, Posterior, Strategy, Training
+from emulate.strategies.latent import LatentPosterior
+from emulate.strategies.outputs_as_inputs.kriging import MOST_BYTES, Kriging
+from emulate.strategies.outputs_as_inputs.kronecker import fit_correlation, kronecker_root
+from emulate.strategies.outputs_as_inputs.lattice import SPHERE, Places, cell_coordinates, factorise
+from emulate.strategies.outputs_as_inputs.posterior import LEAST_MODES, GridPosterior, mode_count
+from emulate.strategies.outputs_as_inputs.ragged import complete
+from emulate.strategies.separable import Separable
+
+AUTO_KERNELS = ("matern32", "matern12", "matern52")
+SPHERE_NAMES = {*SPHERE, "lat", "lon"}
+MOST_LEVELS = 500
+
+
+@storable("outputs_as_inputs")
+@dataclass(eq=False, repr=False)
+class OutputsAsInputs(Strategy):
+    """Times and places become inputs, so runs may have different time axes and `predict` takes `at=`.
+
+    Parameters
+    ----------
+    kernel
+        The kernel along the outputs' coordinates: a name as in `GP`, "auto" for the Matérn kernel that fits
+        best, or a dict of these by dimension.
+    period
+        A dict that gives dimensions a period, in their own units or in days for dates. Dates have one of a
+        year, unless they are given None.
+    gp
+        The settings along the inputs.
+    """
+
+    accepts_missing: ClassVar[bool] = True
+
+    kernel: str | Mapping[str, str] = "auto"
+    _: KW_ONLY
+    period: Mapping[str, float | None] | None = None
+    gp: GP = field(default_factory=GP)
+
+    def fit(self, training: Training, seed: int = 0, previous: Posterior | None = None) -> Posterior:
+        grids = training.grids or _plain_grids(training)
+        self._check(training, grids)
+        y = np.array(training.y, dtype=float)
+        coordinates = [[self._with_period(axis) for axis in cell_coordinates(grid)] for grid in grids]
+        edges = np.cumsum([0] + [len(grid.cells) for grid in grids])
+        columns = [slice(*ends) for ends in pairwise(edges)]
+        with single_threaded():
+            doubt = np.zeros(y.shape[1])
+            for axes, own in zip(coordinates, columns, strict=True):
+                if np.isnan(y[:, own]).any():
+                    cells = Places(tuple(axes) or (Axis("", np.zeros(1)),), np.arange(own.stop - own.start))
+                    y[:, own], doubt[own] = complete(
+                        training, y[:, own], cells, self.gp, self._kernels(cells)
+                    )
+            # Under a product kernel, the mean at the written cells does not depend on their kernel.
+            separable = cast(LatentPosterior, Separable(self.gp).fit(replace(training, y=y), seed))
+            if not separable.processes:
+                return separable
+            (process,) = separable.processes
+            errors = np.vstack([np.sqrt(process.variances)[:, None] * separable.basis, separable.remainder])
+            krigings, root = self._along_cells(y, errors, coordinates, columns)
+        doubts = root * np.sqrt(doubt)
+        return GridPosterior(
+            offset=separable.offset,
+            basis=np.vstack([separable.basis, root * np.linalg.norm(errors, axis=0)]),
+            remainder=doubts[doubts.any(axis=1)],
+            dof=separable.dof,
+            process=process,
+            rows=separable.rows,
+            krigings=krigings,
+        )
+
+    def _along_cells(
+        self, y: Array, errors: Array, coordinates: list[list[Axis]], columns: list[slice]
+    ) -> tuple[tuple[tuple[Kriging, ...], ...], Array]:
+        """Each variable's interpolation, and a root of the correlation between all cells' errors."""
+        krigings, roots = [], [_scalar_root(errors, coordinates, columns)]
+        for axes, own in zip(coordinates, columns, strict=True):
+            factors = factorise(axes) if axes and own.stop > own.start else []
+            choices = list(enumerate(map(self._kernels, factors)))
+            krigings.append(tuple(Kriging.fit(y[:, own], factors, *choice) for choice in choices))
+            if factors:
+                models = [fit_correlation(errors[:, own], factors, *choice) for choice in choices]
+                part = kronecker_root(
+                    models, factors, factors, mode_count(y.shape[1], sum(map(bool, coordinates)))
+                )
+                roots.append(np.pad(part, [(0, 0), (own.start, y.shape[1] - own.stop)]))
+        return tuple(krigings), np.vstack(roots)
+
+    def _kernels(self, places: Places) -> Sequence[str]:
+        by_name = self.kernel if isinstance(self.kernel, Mapping) else {places.axes[0].name: self.kernel}
+        names = {axis.name for axis in places.axes}
+        names |= SPHERE_NAMES if names & set(SPHERE) else set()
+        return sorted({by_name[name] for name in names & set(by_name)} - {"auto"}) or AUTO_KERNELS
+
+    def _with_period(self, axis: Axis) -> Axis:
+        if axis.name in (self.period or {}):
+            return replace(axis, period=(self.period or {})[axis.name])
+        times = np.unique(axis.values)
+        # A cycle shows only in a series that is longer than it, and has several steps within it.
+        shows = axis.period and len(times) > 1 and 2 * np.median(np.diff(times)) < axis.period < np.ptp(times)
+        return axis if shows else replace(axis, period=None)
+
+    def _check(self, training: Training, grids: Sequence[Grid]) -> None:
+        axes = [axis for grid in grids for axis in grid.axes]
+        names = {axis.name for axis in axes}
+        names |= SPHERE_NAMES if any(grid.lat_lon is not None for grid in grids) else set()
+        for option, given in (("kernel", self.kernel), ("period", self.period)):
+            for name in given if isinstance(given, Mapping) else ():
+                check_choice(f"A dimension in {option}=", name, sorted(names))
+        for kernel in self.kernel.values() if isinstance(self.kernel, Mapping) else [self.kernel]:
+            check_choice("kernel", kernel, ("auto", *KERNELS))
+        periods = self.period or {}
+        if not isinstance(periods, Mapping) or not all(
+            period is None or (isinstance(period, Real) and 0 < float(period) < np.inf)
+            for period in periods.values()
+        ):
+            raise InputError(
+                f"period must give dimensions positive numbers, as {{'month': 12}}; got {periods!r}."
+            )
+        for axis in axes:
+            if not np.isfinite(axis.values).all():
+                raise InputError(f"The coordinate {axis.name!r} has missing values. Fill them, or drop it.")
+            if axis.kind == "category" and len(axis.values) > MOST_LEVELS:
+                raise InputError(
+                    f"{axis.name!r} has {len(axis.values):,} text labels, and OutputsAsInputs takes at most "
+                    f"{MOST_LEVELS}. Give it numbers as coordinates, or use Separable()."
+                )
+        runs, outputs = training.y.shape
+        if (needed := 8 * outputs * 5 * (runs + LEAST_MODES * len(grids))) > MOST_BYTES:
+            raise InputError(
+                f"OutputsAsInputs is limited to {MOST_BYTES / 1e9:g} GB of memory, but {runs:,} runs of "
+                f"{outputs:,} outputs need {needed / 1e9:,.1f} GB. Use PCA(), Separable() or the default "
+                "strategy, which read the outputs a block at a time."
+            )
+
+
+def _plain_grids(training: Training) -> tuple[Grid, ...]:
+    """Outputs without coordinates lie evenly along a line."""
+    sizes = [training.y.shape[1]] if training.variables is None else np.bincount(training.variables)
+    return tuple(Grid((Axis("output", np.arange(size, dtype=float)),), np.arange(size)) for size in sizes)
+
+
+def _scalar_root(errors: Array, coordinates: list[list[Axis]], columns: list[slice]) -> Array:
+    """Variables with no coordinates keep the correlations that their errors show."""
+    scalar = np.repeat([not axes for axes in coordinates], [own.stop - own.start for own in columns])
+    triangle = np.linalg.qr(errors[:, scalar], mode="r")
+    root = np.zeros((len(triangle), len(scalar)))
+    root[:, scalar] = triangle / (np.linalg.norm(triangle, axis=0) + 1e-300)
+    return root
