@@ -35,7 +35,7 @@ def calibrate(
     \b
     emulate calibrate model.nc observed.nc --error 0.5 -o posterior.nc --report calibration.html
     """
-    from emulate.ensembles.writing import SEPARATORS, check_suffix, write_dataset, write_table
+    from emulate.ensembles.files.writing import SEPARATORS, check_suffix, write_dataset, write_table
 
     written = [output, predictions, report]
     for at, path in enumerate(written):

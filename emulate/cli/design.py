@@ -32,9 +32,9 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Choose the inputs of new runs."""
-    from emulate.ensembles.spacefile import read_space
-    from emulate.ensembles.store import design_difference
-    from emulate.ensembles.writing import write_table
+    from emulate.ensembles.files.writing import write_table
+    from emulate.ensembles.planning.spacefile import read_space
+    from emulate.ensembles.running.store import design_difference
 
     check_output(output, space, emulator)
     inputs = read_space(space, decimal=decimal, sheet=sheet)

@@ -39,7 +39,7 @@ def open_forced(files: RunFiles, forcing: str | None, groups: str | None = None)
 
 def read_labelled(path: Path | None, decimal: str | None) -> "xr.Dataset | None":
     """A netCDF file, or a table whose first columns are the times, the runs or both."""
-    from emulate.ensembles.sources import open_output, with_indexes
+    from emulate.ensembles.files.sources import open_output, with_indexes
 
     if path is None:
         return None

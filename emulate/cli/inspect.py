@@ -17,7 +17,7 @@ def inspect(files: RunFiles, as_json: Json = False) -> None:
     emulate inspect design.csv
     emulate inspect runs/ --design design.csv
     """
-    from emulate.ensembles.sources import is_table
+    from emulate.ensembles.files.sources import is_table
 
     paths = files.paths
     alone = len(paths) == 1 and files.outputs and not (files.variables or files.inputs)
@@ -31,7 +31,7 @@ def inspect(files: RunFiles, as_json: Json = False) -> None:
 
 
 def _table(path: Path, files: RunFiles) -> tuple[str, dict[str, Any]]:
-    from emulate.ensembles.inputs import describe_columns
+    from emulate.ensembles.opening.inputs import describe_columns
 
     table = em.read_table(path, id_column=files.id_column, decimal=files.decimal, sheet=files.sheet)
     ids = "no ids" if table.index.name is None else f"ids from the column {table.index.name!r}"
@@ -41,7 +41,7 @@ def _table(path: Path, files: RunFiles) -> tuple[str, dict[str, Any]]:
 
 
 def _runs(files: RunFiles) -> tuple[str, dict[str, Any]]:
-    from emulate.ensembles.inputs import describe_columns
+    from emulate.ensembles.opening.inputs import describe_columns
 
     # Every problem is printed below, so their summary would only repeat them.
     with warnings.catch_warnings(action="ignore", category=em.DataWarning):

@@ -42,7 +42,7 @@ def match(
     emulate match model.nc observed.nc --error 0.5 --discrepancy 10% --report match.html
     emulate match wave2.nc observed.nc --error 0.5 --previous wave1.nc -o wave3.csv -n 60
     """
-    from emulate.ensembles.writing import write_table
+    from emulate.ensembles.files.writing import write_table
 
     models = [*(previous or ()), model]
     check_output(output, *models, *observing.paths, *exploring.paths)

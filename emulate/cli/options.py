@@ -76,8 +76,8 @@ class RunFiles:
     @property
     def paths(self) -> list[Path]:
         """Every file that opening reads."""
-        from emulate.ensembles.sources import find_files
-        from emulate.ensembles.store import is_store
+        from emulate.ensembles.files.sources import find_files
+        from emulate.ensembles.running.store import is_store
 
         tables = self.design or []
         found = [[Path(name)] if is_store(name) else find_files(name) for name in self.outputs or ()]
@@ -129,7 +129,7 @@ def load_emulator(path: Path) -> "Emulator":
 
 def is_model_file(path: Path) -> bool:
     """Whether `path` is a saved emulator."""
-    from emulate.ensembles.sources import is_model, open_file
+    from emulate.ensembles.files.sources import is_model, open_file
 
     with suppress(InputError), open_file(path) as dataset:
         return is_model(dataset)

@@ -66,7 +66,7 @@ def predict(
     emulate predict model.nc points.csv -o predictions.nc --interval 0.95
     """
     from emulate.ensembles.ensemble import RUN
-    from emulate.ensembles.writing import check_suffix, write_dataset
+    from emulate.ensembles.files.writing import check_suffix, write_dataset
 
     check_suffix(output)
     places = split_settings(at, "--at")
@@ -103,7 +103,7 @@ def predict(
 
 def _coordinates(places: dict[str | None, str], emulator: "Emulator", decimal: str | None) -> Any:
     """`--at` as `predict` takes it."""
-    from emulate.ensembles.sources import is_table
+    from emulate.ensembles.files.sources import is_table
 
     if None not in places:
         return {name: split_names([values]) or [] for name, values in places.items()}

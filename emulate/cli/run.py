@@ -50,7 +50,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a simulator over a design. The same command resumes after an interruption."""
-    from emulate.ensembles.running import input_names
+    from emulate.ensembles.running.runner import input_names
     from emulate.parallel import active_client
 
     if workers is not None and active_client() is not None:

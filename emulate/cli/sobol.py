@@ -37,7 +37,7 @@ def sobol(
     \b
     emulate sobol model.nc -o indices.nc --report sobol.html
     """
-    from emulate.ensembles.writing import check_suffix, write_dataset
+    from emulate.ensembles.files.writing import check_suffix, write_dataset
 
     if output is not None:
         check_suffix(output)

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from emulate.emulator import Emulator
-from emulate.ensembles.space import Space
+from emulate.ensembles.planning.space import Space
 from emulate.errors import DataWarning, InputError
 from emulate.gp.rollout import widened
 from emulate.gp.settings import GP

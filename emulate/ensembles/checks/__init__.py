@@ -1,0 +1,1 @@
+"""Stacking runs, and finding those that would spoil a fit."""

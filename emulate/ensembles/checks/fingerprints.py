@@ -1,0 +1,79 @@
+"""What is kept from the one look at each run's values: enough to find failures, copies and static fields."""
+
+import hashlib
+from collections.abc import Collection, Hashable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from emulate.arrays import Array, blocks
+from emulate.ensembles.files.conventions import is_numeric, is_time
+from emulate.labels.sentinels import is_sentinel
+
+VALUES_PER_READ = 2**24
+
+
+class Fingerprint(NamedTuple):
+    """A summary of one variable in one run."""
+
+    digest: bytes
+    low: float  # the least value that is no sentinel; NaN if there is none
+    high: float
+    sentinels: tuple[float, ...]
+    filled: int  # how many values are neither NaN nor sentinels
+    steps: int  # time steps up to the last that holds a value; 0 without a time dimension
+
+
+Fingerprints: TypeAlias = dict[Hashable, Fingerprint]
+
+
+def digest(values: Array) -> bytes:
+    """A short stand-in for an array's values."""
+    # The repr of a date names its calendar.
+    plain = np.array(list(map(repr, values.flat))) if values.dtype.kind == "O" else values
+    return hashlib.sha1(plain.ravel().view(np.uint8).data, usedforsecurity=False).digest()
+
+
+def time_axis(dataset: xr.Dataset, dims: Collection[Hashable]) -> int | None:
+    """The position of time among `dims`."""
+    return next((axis for axis, dim in enumerate(dims) if is_time(dataset, dim)), None)
+
+
+def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()) -> Fingerprint:
+    """Summarise values. `missing` are the user's own sentinels, and `time` is the axis of time."""
+    identity = digest(values)
+    if not is_numeric(values):
+        return Fingerprint(identity, 0.0, 0.0, (), 0, 0)
+    precision = values.dtype.type if values.dtype.kind == "f" else float
+    sentinels = [float(precision(value)) for value in missing if (values == precision(value)).any()]
+    while True:
+        if sentinels:
+            values = np.where(np.isin(values, sentinels), np.nan, values)
+        low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
+        found = {value for value in (low, high) if is_sentinel(value, values)}
+        if not found:
+            filled = values.size - np.count_nonzero(np.isnan(values))
+            return Fingerprint(identity, low, high, tuple(sentinels), int(filled), _steps(values, time))
+        sentinels += found
+
+
+def fingerprint_runs(
+    outputs: xr.Dataset, dim: Hashable, missing: Collection[float] = ()
+) -> list[Fingerprints]:
+    """The fingerprints of every run along `dim`, from a block of runs at a time."""
+    runs: list[Fingerprints] = [{} for _ in range(outputs.sizes[dim])]
+    for name, array in outputs.data_vars.items():
+        time = time_axis(outputs, [other for other in array.dims if other != dim])
+        for rows in blocks(len(runs), array.size // len(runs), VALUES_PER_READ):
+            block = array.variable.isel({dim: rows}).compute().transpose(dim, ...).values
+            for run, values in zip(runs[rows], block, strict=True):
+                run[name] = fingerprint(np.asarray(values), time, missing)
+    return runs
+
+
+def _steps(values: Array, time: int | None) -> int:
+    if time is None:
+        return 0
+    series = np.moveaxis(values, time, 0)
+    return next((step for step in range(len(series), 0, -1) if not np.isnan(series[step - 1]).all()), 0)

@@ -1,0 +1,181 @@
+"""Keeping failed and copied runs, and fields that are no outputs, away from a fit."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.checks.fingerprints import Fingerprint, Fingerprints, fingerprint
+from emulate.ensembles.checks.stacking import Stacked
+from emulate.ensembles.ensemble import Ensemble, Problem, Problems
+from emulate.ensembles.files.conventions import is_numeric
+from emulate.errors import InputError
+
+# Distances beyond the usual values, in units of their range.
+SUSPECT = 100
+BLOWN_UP = 1e6
+# Where shares and amounts truly end up, as ice cover does.
+NATURAL_LIMITS = (0, 1, 100)
+
+
+def screen(
+    inputs: pd.DataFrame,
+    stacked: Stacked,
+    problems: Problems,
+    *,
+    named: Collection[str] = (),
+    keep_copies: bool = False,
+) -> Ensemble:
+    """The usable runs, in the order of `inputs`, which has a row for each run in `stacked` and may have more.
+
+    What is found is added to `problems`. The `named` variables stay outputs even if no run changes them.
+    """
+    outputs, dim = stacked.outputs, stacked.dim
+    prints = dict(zip(outputs[dim].values.tolist(), stacked.fingerprints, strict=True))
+    prints = {run: prints[run] for run in inputs.index.tolist() if run in prints}
+    numeric = [name for name, array in outputs.data_vars.items() if is_numeric(array)]
+
+    def leave_out(found: Iterator[Problem]) -> None:
+        for problem in list(found):
+            if problem.run in prints:
+                problems.append(problem)
+                if problem.left_out:
+                    del prints[problem.run]
+
+    leave_out(_incomplete_inputs(inputs))
+    for name in numeric:
+        leave_out(failures(name, {run: one[name] for run, one in prints.items()}))
+    if len(prints) < min(2, len(inputs), len(stacked.fingerprints) + len(problems.runs("different grid"))):
+        raise too_few_runs(problems)
+
+    varying = [name for name in outputs.data_vars if len({one[name].digest for one in prints.values()}) > 1]
+    emulated = [name for name in numeric if name in varying or name in named or len(prints) == 1]
+    if not emulated:
+        empty = not any(one[name].filled for one in prints.values() for name in numeric)
+        cause = "hold no numbers, or only fill values" if empty else "have the same values in every run"
+        raise InputError(
+            f"There is nothing to emulate: the variables {list(outputs.data_vars)} {cause}. "
+            "Check that these are the simulator's outputs."
+        )
+    leave_out(_copies(inputs, prints, emulated, keep_copies))
+
+    outputs = outputs.sel({dim: list(prints)})
+    for name in list(outputs.data_vars):
+        if name in emulated:
+            outputs[name] = _masked(outputs[name], [one[name] for one in prints.values()], problems)
+        elif name not in varying:
+            outputs = outputs.assign_coords({name: outputs.variables[name].isel({dim: 0}).compute()})
+        else:
+            problems.append(Problem(None, "not emulated", f"{name} does not hold numbers"))
+            outputs = outputs.drop_vars([name])
+    return Ensemble(inputs.loc[list(prints)].rename_axis(dim), outputs, problems)
+
+
+def too_few_runs(problems: Problems) -> InputError:
+    """The error for an ensemble of which next to nothing is left."""
+    causes = Problems(problem for problem in problems if problem.kind != "no outputs") or problems
+    remedy = "Mend the files, or select what they share with variables= or a preprocess function"
+    return InputError(f"Too few runs can be used. {remedy}:\n{causes.summary()}")
+
+
+def _incomplete_inputs(inputs: pd.DataFrame) -> Iterator[Problem]:
+    unusable = inputs.isna() | inputs.isin([np.inf, -np.inf])
+    for name, column in inputs.select_dtypes("number").items():
+        marked = column.isin(fingerprint(column.to_numpy(float, na_value=np.nan), None).sentinels)
+        if 2 * marked.sum() < len(column):
+            unusable[name] |= marked
+    for run in inputs.index[unusable.any(axis=1)].tolist():
+        names = ", ".join(map(str, inputs.columns[unusable.loc[run]]))
+        yield Problem(run, "no inputs", f"its row has no value, or a fill value, for {names}")
+
+
+def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
+    """Runs with no values, or with sentinels, a missing end or gaps that most runs do not have."""
+    others = [one for one in prints.values() if one.filled]
+    if not others:
+        return
+    common = _held_by_most([one.sentinels for one in others])
+    steps = max(_held_by_most([(one.steps,) for one in others]), default=0)
+    filled = max(_held_by_most([(one.filled,) for one in others]), default=0)
+    far_off = {problem.run: problem for problem in _far_off(name, prints)}
+    for run, one in prints.items():
+        if not one.filled:
+            held = " or ".join(f"{value:g}" for value in one.sentinels) or "NaN"
+            yield Problem(run, "failed", f"{name} is {held} throughout")
+        elif rare := set(one.sentinels) - common:
+            yield Problem(run, "failed", f"{name} is {min(rare):g} in places")
+        elif one.steps < steps:
+            yield Problem(run, "short", f"{name} ends after {one.steps} of {steps:.0f} time steps")
+        elif one.filled < filled:
+            detail = f"{name} has {one.filled} values, where most runs have {filled:.0f}"
+            mostly_lost = 2 * one.filled <= filled
+            yield Problem(run, "failed" if mostly_lost else "gaps", detail, left_out=mostly_lost)
+        elif run in far_off:
+            yield far_off[run]
+
+
+def _far_off(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Problem]:
+    """Fields that blew up, or hold some other mark of failure. A run past a tipping point must be kept."""
+    varied = [one for one in prints.values() if one.low < one.high]
+    if 2 * len(varied) <= len(prints):
+        return
+    low = np.quantile([one.low for one in varied], 0.1, method="higher")
+    high = np.quantile([one.high for one in varied], 0.9, method="lower")
+    for run, one in prints.items():
+        value = one.low if low - one.low > one.high - high else one.high
+        ranges = max(low - value, value - high) / (high - low) if high > low else 0
+        marked = one.low == one.high and ranges > 1
+        failed = ranges > BLOWN_UP or (marked and value not in NATURAL_LIMITS)
+        if failed or marked or ranges > (1 if value == 0 else SUSPECT):
+            detail = f"{name} reaches {value:g}, where most runs keep from {low:.4g} to {high:.4g}"
+            yield Problem(run, "failed" if failed else "far off", detail, left_out=failed)
+
+
+def _held_by_most(runs: list[tuple[float, ...]]) -> set[float]:
+    counts = Counter(value for values in runs for value in values)
+    return {value for value, count in counts.items() if 2 * count > len(runs)}
+
+
+def _copies(
+    inputs: pd.DataFrame, prints: dict[Hashable, Fingerprints], names: list[Hashable], keep: bool
+) -> Iterator[Problem]:
+    """Runs whose outputs are exactly those of an earlier run with other inputs."""
+    settings = dict(zip(inputs.index.tolist(), inputs.to_numpy().tolist(), strict=True))
+    digests = {run: tuple(one[name].digest for name in names) for run, one in prints.items()}
+    firsts = {digest: run for run, digest in reversed(digests.items())}
+    originals = {run: firsts[one] for run, one in digests.items() if settings[firsts[one]] != settings[run]}
+    flat = {run for run in originals if _is_flat([prints[run][name] for name in names])}
+    if len(flat) < len(originals):
+        # Where outputs do get copied, a flat run that repeats the one before it may be stale too.
+        flat -= {run for before, run in pairwise(digests) if digests[before] == digests[run]}
+    for run, original in originals.items():
+        if run in flat:
+            yield Problem(run, "flat", f"the outputs are one value, the same as in run {original}", False)
+        else:
+            detail = f"the outputs of run {run} equal those of run {original}, whose inputs differ"
+            yield Problem(run, "copy", detail, left_out=not keep)
+
+
+def _is_flat(prints: list[Fingerprint]) -> bool:
+    """Whether a run is one value or zero throughout, as runs that die out or saturate truly are."""
+    filled = [one for one in prints if one.filled]
+    return all(one.low == one.high for one in filled) and len({one.low for one in filled} - {0}) <= 1
+
+
+def fill_value(name: Hashable, prints: Iterable[Fingerprint]) -> Iterator[Problem]:
+    """A note of the sentinels that usable runs have, if they have any."""
+    if sentinels := sorted({value for one in prints for value in one.sentinels}):
+        values = " and ".join(f"{value:g}" for value in sentinels)
+        yield Problem(None, "fill value", f"{values} in {name} is read as missing", left_out=False)
+
+
+def _masked(array: xr.DataArray, prints: list[Fingerprint], problems: Problems) -> xr.DataArray:
+    """Sentinels that most runs have mark places without data, such as the sea in a land model."""
+    sentinels = sorted({value for one in prints for value in one.sentinels})
+    if not sentinels:
+        return array
+    problems += fill_value(array.name, prints)
+    return array.where(~array.isin(sentinels)).assign_attrs(array.attrs)

@@ -1,0 +1,157 @@
+"""Separate runs, gathered into arrays that are read only when needed."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from emulate.arrays import Array
+from emulate.ensembles.checks.fingerprints import Fingerprints, fingerprint, time_axis
+from emulate.ensembles.checks.grids import grid_coordinates, grid_difference, grid_key
+from emulate.ensembles.ensemble import RUN, Problem
+from emulate.ensembles.files.sources import with_indexes
+from emulate.labels.metadata import describing_variables
+
+# A variable this small takes less memory than the means to read it again.
+KEEP_BYTES = 2**14
+CHUNK_BYTES = 2**24
+# Larger variables are fitted a part of the grid at a time, so they are cut into slabs across all runs.
+WHOLE_RUNS_BYTES = 2**29
+SLAB_BYTES = 2**27
+
+
+class Stacked(NamedTuple):
+    """Outputs along a run dimension, with the fingerprints of each run in that order."""
+
+    outputs: xr.Dataset
+    dim: str
+    fingerprints: list[Fingerprints]
+
+
+class _Run(NamedTuple):
+    grid: Hashable
+    variables: dict[Hashable, xr.Variable]
+    labels: dict[Hashable, Array]
+    fingerprints: Fingerprints
+
+
+@dataclass
+class Stacker:
+    """Takes runs one at a time, and stacks those that have the grid of the majority."""
+
+    missing: Collection[float] = ()
+    runs: dict[Hashable, _Run] = field(default_factory=dict)
+    grids: dict[Hashable, xr.Dataset] = field(default_factory=dict)
+    attrs: dict[Hashable, Any] | None = None
+
+    def add(self, run_id: Hashable, run: xr.Dataset) -> None:
+        """Read a run once, to take its fingerprints."""
+        variables, prints = {}, {}
+        for name, variable in run.data_vars.variables.items():
+            values = _read(variable)
+            prints[name] = fingerprint(values, time_axis(run, variable.dims), self.missing)
+            variables[name] = variable.copy(data=values) if values.nbytes <= KEEP_BYTES else variable
+        placing = {*grid_coordinates(run), *describing_variables(run)}
+        labels = {
+            name: one.values
+            for name, one in run.coords.variables.items()
+            if not one.ndim and name not in placing
+        }
+        grid = grid_key(run)
+        self.grids.setdefault(grid, run)
+        self.runs[run_id] = _Run(grid, variables, labels, prints)
+        shared = run.attrs if self.attrs is None else self.attrs
+        self.attrs = {
+            key: value for key, value in shared.items() if np.array_equal(value, run.attrs.get(key, ()))
+        }
+
+    def stack(self) -> tuple[Stacked, list[Problem]]:
+        """The runs that can be stacked, and why the others cannot."""
+        counts = Counter(run.grid for run in self.runs.values())
+        usual = self.grids[max(counts, key=lambda grid: (counts[grid], self.grids[grid].nbytes))]
+        differences = {grid: grid_difference(run, usual) for grid, run in self.grids.items()}
+        problems = [
+            Problem(key, *found) for key, run in self.runs.items() if (found := differences[run.grid])
+        ]
+        runs = {key: run for key, run in self.runs.items() if not differences[run.grid]}
+        for name in {name for run in runs.values() for name in run.variables} - set(usual.data_vars):
+            problems.append(Problem(None, "not emulated", f"most runs lack {name}"))
+
+        dim = free_dimension({*usual.variables, *usual.dims})
+        outputs = with_indexes(usual.drop_vars(list(usual.data_vars)).compute()).assign_coords(
+            {dim: list(runs)}
+        )
+        for name in next(iter(runs.values())).labels:
+            labels = [run.labels.get(name) for run in runs.values()]
+            if len(set(map(str, labels))) > 1:
+                outputs = outputs.drop_vars([name], errors="ignore")
+                if all(label is not None for label in labels):
+                    outputs.coords[name] = (dim, np.array(labels))
+        for name, like in usual.data_vars.variables.items():
+            parts = [run.variables[name] for run in runs.values()]
+            outputs[name] = xr.Variable((dim, *like.dims), _lazy_stack(parts, like), like.attrs)
+        outputs.attrs = self.attrs or {}
+        return Stacked(outputs, dim, [run.fingerprints for run in runs.values()]), problems
+
+
+def free_dimension(taken: Collection[Hashable]) -> str:
+    """A name for the run dimension that is not `taken`."""
+    names = chain((RUN, "member"), (f"{RUN}_{number}" for number in count(1)))
+    return next(name for name in names if name not in taken)
+
+
+def chunk_sizes(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Chunks for an array whose first axis is the run."""
+    runs, *sizes = shape
+    if math.prod(shape) * itemsize > WHOLE_RUNS_BYTES:
+        for axis in range(len(sizes)):
+            fitting = SLAB_BYTES // (runs * itemsize * math.prod(sizes[axis + 1 :]))
+            sizes[axis] = min(sizes[axis], max(1, fitting))
+    return (min(runs, max(1, CHUNK_BYTES // max(1, itemsize * math.prod(sizes)))), *sizes)
+
+
+class _RunArray:
+    """The same variable of many runs, as an array that reads just the slices it is asked for."""
+
+    def __init__(self, parts: Sequence[xr.Variable], like: xr.Variable) -> None:
+        self.parts = parts
+        self.dims = like.dims
+        self.shape = (len(parts), *like.shape)
+        self.ndim = len(self.shape)
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+
+    def __getitem__(self, key: tuple[slice | int, ...]) -> Array:
+        rows, *within = key
+        indexers = dict(zip(self.dims, within, strict=True))
+        order = [dim for dim, index in indexers.items() if isinstance(index, slice)]
+
+        def read(part: xr.Variable) -> Array:
+            chosen = part.isel(indexers)
+            return _read(chosen).transpose([chosen.dims.index(dim) for dim in order])
+
+        if not isinstance(rows, slice):
+            return read(self.parts[rows]).astype(self.dtype)
+        shape = np.broadcast_to(0, self.shape)[key].shape
+        values = np.empty(shape, self.dtype)
+        for row, part in enumerate(self.parts[rows]):
+            values[row] = read(part)
+        return values
+
+
+def _lazy_stack(parts: Sequence[xr.Variable], like: xr.Variable) -> da.Array:
+    array = _RunArray(parts, like)
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return da.from_array(
+        array, chunk_sizes(array.shape, array.dtype.itemsize), name=False, fancy=False, meta=meta
+    )
+
+
+def _read(variable: xr.Variable) -> Array:
+    # This may itself be a task on a cluster, which must not wait for further tasks.
+    return np.asarray(variable.compute(scheduler="synchronous") if variable.chunks else variable)

@@ -1,0 +1,151 @@
+"""From a simulator's files and a table of its inputs to an ensemble."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.checks.screening import screen
+from emulate.ensembles.checks.stacking import Stacked
+from emulate.ensembles.ensemble import Ensemble, Problem, Problems
+from emulate.ensembles.files.sources import PathName, find_files, is_model, is_table, open_output
+from emulate.ensembles.opening.inputs import Design, choose_inputs, design_parts, read_design
+from emulate.ensembles.opening.names import NoIdsError
+from emulate.ensembles.opening.preprocessing import Preprocess, Preprocessor
+from emulate.ensembles.opening.reader import Reader
+from emulate.ensembles.running.store import is_store, open_store
+from emulate.ensembles.tables.ids import index_by_id, is_id_name, may_be_input, possible_ids
+from emulate.ensembles.tables.reading import read_table
+from emulate.errors import InputError
+from emulate.labels.wording import warn
+
+
+def open_ensemble(
+    outputs: PathName | Iterable[PathName] | xr.Dataset,
+    design: Design | Iterable[Design] | None = None,
+    *,
+    variables: str | Iterable[str] | None = None,
+    inputs: str | Iterable[str] | None = None,
+    preprocess: Preprocess | None = None,
+    id_column: str | None = None,
+    id_pattern: str | None = None,
+    first_id: int | None = None,
+    dim: str | None = None,
+    netcdf_group: str | None = None,
+    missing: float | Sequence[float] | None = None,
+    keep_copies: bool = False,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Ensemble:
+    """Pair runs with their inputs by id, and leave out those that would spoil a fit.
+
+    Each run is read once, to check it; the outputs that come back are lazy. Whatever is wrong is listed
+    in `.problems` and summed up in one `DataWarning`.
+
+    Args:
+        outputs: A pattern, a folder or a list of netCDF files, Zarr stores or tables, stores of `run`,
+            or a Dataset. A run may be split over files by time or variable, and one file may hold all runs.
+        design: The inputs, a row a run: a table's path, a DataFrame, or several of these to stack.
+        variables: The outputs to read. By default, all that differ between runs.
+        inputs: The columns of `design` to use. Without a design, the variables that hold the inputs.
+        preprocess: Takes the Dataset of one run, and returns what is to be emulated.
+        id_column: The design's column of ids, if its name and values do not give it away.
+        id_pattern: Where the id is in a file's path: "run{id}_", or a regular expression with one group.
+        first_id: The id, among the outputs, of the design's first run.
+        dim: The run dimension, if each file holds many runs.
+        netcdf_group: The group to read in each file.
+        missing: Values that mark a failure, besides NaN, -999, 1e20 and the other usual ones.
+        keep_copies: Keep runs whose outputs are exactly those of a run with other inputs.
+        decimal: The decimal mark of tables, as for `read_table`.
+        sheet: The sheet of the design's workbook.
+    """
+    variables, inputs = _names(variables), _names(inputs)
+    named = [*(variables or ()), *(inputs or ())]
+    parts = design_parts(design)
+    problems = Problems()
+    if stores := _stores_among(outputs):
+        # `run` has paired these runs itself, so equal outputs are no slip.
+        made = open_store(*stores)
+        outputs, parts, problems = made.outputs, parts or [made.inputs], made.problems
+        dim, keep_copies = made.dim, True
+
+    def read(part: Design) -> pd.DataFrame:
+        if isinstance(part, pd.DataFrame):
+            return index_by_id(part, id_column, named)
+        return read_table(part, id_column=id_column, keep=named, decimal=decimal, sheet=sheet)
+
+    table, candidates = None, []
+    if parts:
+        whole = read_design(parts, read)
+        if id_column is None and inputs is None and may_be_input(whole.index):
+            detail = f"the column {whole.index.name!r} counts the rows, and is taken for the ids of the runs"
+            problems.append(Problem(None, "not an input", detail))
+        if first_id is None:
+            candidates = possible_ids(whole, named)
+        # One table may hold both the inputs and the outputs.
+        table = choose_inputs(whole.drop(columns=variables or [], errors="ignore"), inputs, problems)
+    opener = partial(
+        open_output, group=netcdf_group, id_column=None if parts else id_column, keep=named, decimal=decimal
+    )
+    sentinels = [] if missing is None else np.ravel(missing).tolist()
+    preprocessor = None if preprocess is None else Preprocessor(preprocess, sentinels)
+    reader = Reader(opener, table, candidates, inputs, variables, preprocessor, first_id, sentinels, problems)
+    if isinstance(outputs, xr.Dataset):
+        table, stacked = reader.one_array([outputs], dim)
+    else:
+        files = find_files(outputs, [part for part in parts if not isinstance(part, pd.DataFrame)])
+        table, stacked = _read_files(reader, files, id_pattern, dim)
+    ensemble = screen(table, stacked, problems, named=variables or (), keep_copies=keep_copies)
+    if problems:
+        warn(f"{len(ensemble)} runs are usable, and there are problems:\n{problems.summary()}")
+    return ensemble
+
+
+def _names(names: str | Iterable[str] | None) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _stores_among(outputs: Any) -> list[PathName]:
+    paths = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    return paths if any(isinstance(path, str | PathLike) and is_store(path) for path in paths) else []
+
+
+def _read_files(
+    reader: Reader, files: list[Path], id_pattern: str | None, dim: str | None
+) -> tuple[pd.DataFrame, Stacked]:
+    if id_pattern is not None and dim is not None:
+        raise InputError(
+            "id_pattern= is for files of one run each, dim= for files of many. Give one of them."
+        )
+    if reader.design is None and not reader.inputs and 0 < sum(map(is_table, files)) < len(files):
+        raise InputError(f"If {next(filter(is_table, files))} holds the inputs, give it as design=.")
+    if id_pattern is not None:
+        return reader.separate_runs(files, id_pattern)
+    if dim is None and len(files) > 1:
+        runs = _runs_within(reader.open, files[0])
+        rows = None if reader.design is None else len(reader.design)
+        # A run may have members of its own, so the files are compared with the rows.
+        hold_many = runs > 1 and (rows is None or 2 * len(files) <= rows or runs == rows != len(files))
+        if not hold_many:
+            try:
+                return reader.separate_runs(files, None)
+            except NoIdsError:
+                if not runs:
+                    raise
+    with ExitStack() as closing:
+        pieces = [closing.enter_context(reader.open(file)) for file in files]
+        # An emulator may have been saved into the folder of its runs.
+        return reader.one_array([piece for piece in pieces if not is_model(piece)] or pieces, dim)
+
+
+def _runs_within(opener: Callable[[Path], xr.Dataset], file: Path) -> int:
+    """The length of the file's dimension that is named like runs, or 0."""
+    with suppress(InputError), opener(file) as dataset:
+        return max((size for dim, size in dataset.sizes.items() if is_id_name(dim)), default=0)
+    return 0

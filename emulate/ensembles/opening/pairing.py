@@ -1,0 +1,132 @@
+"""Pairing the rows of a design with runs, by id."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emulate.ensembles.ensemble import name_runs
+from emulate.ensembles.opening.names import numbers_in, tokens
+from emulate.ensembles.tables.ids import ROW_LABELS, as_ids, has_ids
+from emulate.errors import InputError
+
+
+class Pairs(NamedTuple):
+    """A design that is indexed by id, and for each of the runs its id in that index, or None."""
+
+    design: pd.DataFrame
+    ids: list[Hashable | None]
+
+
+def matching_ids(columns: Sequence[pd.Index], labels: Callable[[pd.Index], pd.Index]) -> pd.Index | None:
+    """The first of `columns` that names the runs, whose `labels` may depend on which column is sought."""
+    doubtful = []
+    for column in columns:
+        with suppress(InputError):
+            ids = pair_by_id(pd.DataFrame(index=column), labels(column).tolist(), None).ids
+            paired, most = len(ids) - ids.count(None), min(len(ids), len(column))
+            # Scattered numbers may as well be an input that the files are named after, as in co2_560.nc.
+            if paired == most and (column.dtype.kind != "i" or np.ptp(column) < 2 * len(column)):
+                return column
+            if 2 * paired > most:
+                doubtful.append(column.name)
+    if doubtful:
+        raise InputError(
+            f"The column {doubtful[0]!r} may hold the runs' ids. If so, give id_column={doubtful[0]!r}. "
+            "If it is an input, or is both, name all the inputs with inputs=."
+        )
+    return None
+
+
+def pair_by_id(design: pd.DataFrame, labels: Sequence[object], first_id: int | None) -> Pairs:
+    """Pair rows with runs that are named by `labels`, each once. `first_id` labels the first row's run."""
+    found = as_ids(labels)
+    numbers = numbers_in(found)
+    keys: Sequence[object]
+    if not has_ids(design):
+        if numbers is None:
+            raise InputError(
+                f"The runs have names, such as {found[0]!r}, but the table has no ids. "
+                "Add a column of these names, or give id_column=."
+            )
+        start = _first_number(numbers, len(design)) if first_id is None else first_id
+        design = design.set_axis(pd.Index(list(range(start, start + len(design)))))
+    rows = numbers_in(design.index)
+    named = design.index.dtype.kind != "i"
+    if named and first_id is None and (found.dtype.kind != "i" or rows is None):
+        key = tokens if len(set(map(tokens, design.index))) == len(design) else str
+        lookup, keys = {key(one): one for one in design.index}, [key(one) for one in found]
+    elif rows is not None and numbers is not None:
+        if first_id is None:
+            _check_same_base(numbers, rows)
+        shift = 0 if first_id is None else first_id - rows.min()
+        lookup, keys = dict(zip(rows + shift, design.index.tolist(), strict=True)), numbers.tolist()
+    else:
+        lookup, keys = {str(one): one for one in design.index.tolist()}, [str(one) for one in found]
+    ids = [lookup.get(key) for key in keys]  # type: ignore[call-overload]
+    if all(one is None for one in ids):
+        raise InputError(
+            f"None of the runs ({name_runs(found.tolist())}) is in the table, whose ids are "
+            f"{name_runs(design.index.tolist())}. Check it, or give id_column=, id_pattern= or first_id=."
+        )
+    if repeated := [one for one, count in Counter(ids).items() if count > 1 and one is not None]:
+        raise InputError(f"Several of the runs' ids stand for {repeated[0]}. Keep one of these runs.")
+    return Pairs(design, ids)
+
+
+def pair_in_order(design: pd.DataFrame, labels: pd.Index | None, count: int, first_id: int | None) -> Pairs:
+    """Pair rows with the `count` runs of one array. Their order counts only where ids cannot."""
+    if labels is not None:
+        if not labels.is_unique:
+            raise InputError(
+                f"The outputs hold run {labels[labels.duplicated()][0]} twice. Keep one of them."
+            )
+        if has_ids(design) or first_id is not None or count != len(design) or not _in_order(labels):
+            return pair_by_id(design, labels, first_id)
+        return Pairs(design.set_axis(labels), labels.tolist())
+    if first_id is not None:
+        return pair_by_id(design, range(first_id, first_id + count), first_id)
+    if count != len(design):
+        raise InputError(
+            f"The table has {len(design)} rows, but the outputs hold {count} runs, without ids. "
+            "If both start with the same run and skip none, give first_id=0. Otherwise give both ids."
+        )
+    if not _in_order(design.index):
+        raise InputError(
+            "The rows of the table are not in the order of their ids, and the outputs have no ids. "
+            "If the outputs are in the order of the ids, give first_id=0. Otherwise give them ids."
+        )
+    return Pairs(design, design.index.tolist())
+
+
+def _in_order(ids: pd.Index) -> bool:
+    numbers = numbers_in(ids)
+    return numbers is None or numbers.is_monotonic_increasing
+
+
+def _first_number(numbers: pd.Index, rows: int) -> int:
+    """Whether rows without ids count from 0 or from 1. Only a first and a last run together tell."""
+    if numbers.min() in (0, 1) and numbers.max() - numbers.min() + 1 == rows:
+        return int(numbers.min())
+    raise InputError(
+        f"The table has {rows} rows and no ids, and the runs are numbered {name_runs(sorted(numbers))}. "
+        "Say which run the first row is for, as in first_id=0 or first_id=1, or give id_column=."
+    )
+
+
+def _check_same_base(numbers: pd.Index, rows: pd.Index) -> None:
+    """Refuse ids that count from 0 on one side and from 1 on the other: nearly all would pair, wrongly."""
+    start = rows.min()
+    one_above = start == 0 and 0 not in numbers and numbers.max() == rows.max() + 1
+    one_below = start == 1 and 0 in numbers and numbers.max() < rows.max()
+    # Row numbers that pandas saved say nothing of how the runs were numbered.
+    unvouched = rows.name == ROW_LABELS and start == 0 and (numbers.min() == 1 or rows.max() + 1 in numbers)
+    if one_above or one_below or unvouched:
+        raise InputError(
+            f"The runs are numbered {numbers.min()} to {numbers.max()}, but the table's ids run from "
+            f"{start} to {rows.max()}. Give first_id={1 - start} if the table's first run is "
+            f"run {1 - start}, or first_id={start} if equal ids belong together."
+        )

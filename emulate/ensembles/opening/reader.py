@@ -1,0 +1,169 @@
+"""Reading an ensemble's outputs and pairing them with its rows: run by run, or all runs in one array."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.checks.screening import too_few_runs
+from emulate.ensembles.checks.stacking import Stacked, Stacker
+from emulate.ensembles.ensemble import Problem, Problems
+from emulate.ensembles.files.pieces import combine, select
+from emulate.ensembles.files.sources import READ_ERRORS, with_indexes, without_own_id
+from emulate.ensembles.opening.inputs import echoed_inputs, stored_inputs
+from emulate.ensembles.opening.names import ids_in_names
+from emulate.ensembles.opening.pairing import Pairs, matching_ids, pair_by_id, pair_in_order
+from emulate.ensembles.opening.preprocessing import Preprocessor
+from emulate.ensembles.opening.run_axis import along_runs, run_dimension, take_labels
+from emulate.ensembles.tables.ids import as_ids, has_ids
+from emulate.errors import InputError
+from emulate.progress import progress
+
+
+@dataclass
+class Reader:
+    """Gives the design, indexed by id, and the runs that have a row in it. Notes `problems` on the way."""
+
+    open: Callable[..., xr.Dataset]  # `open_output` with the user's options
+    design: pd.DataFrame | None
+    possible_ids: Sequence[pd.Index]
+    inputs: Sequence[str] | None
+    variables: Sequence[str] | None
+    preprocessor: Preprocessor | None
+    first_id: int | None
+    missing: Sequence[float]
+    problems: Problems = field(default_factory=Problems)
+
+    def separate_runs(self, files: Sequence[Path], id_pattern: str | None) -> tuple[pd.DataFrame, Stacked]:
+        """Runs that each have files of their own, with the id in their paths."""
+        self._take_ids(lambda ids: as_ids(ids_in_names(files, ids, id_pattern).values()).unique())
+        known = None
+        if self.design is not None and self.first_id is None:
+            known = self.design.index if has_ids(self.design) else pd.RangeIndex(len(self.design) + 1)
+        found = ids_in_names(files, known, id_pattern)
+        strays = [file for file in files if file not in found]
+        self.problems += [
+            Problem(None, "no inputs", f"{file} has no run's id in its name") for file in strays
+        ]
+        grouped: dict[Any, list[Path]] = {}
+        for file, label in zip(found, as_ids(found.values()).tolist(), strict=True):
+            grouped.setdefault(label, []).append(file)
+        labels = sorted(grouped)
+
+        if self.design is None:
+            stacked = self._stack({label: partial(self._opened, grouped[label]) for label in labels})
+            design, outputs = stored_inputs(stacked.outputs, stacked.dim, self.inputs, self.variables)
+            return design, stacked._replace(outputs=outputs)
+        pairs = pair_by_id(self.design, labels, self.first_id)
+        positions = self._positions(pairs, {label: str(grouped[label][0]) for label in labels})
+        stacked = self._stack(
+            {run: partial(self._opened, grouped[labels[at]]) for run, at in positions.items()}
+        )
+        return pairs.design, self._without_echoes(stacked, pairs.design)
+
+    def one_array(self, pieces: Sequence[xr.Dataset], dim: str | None) -> tuple[pd.DataFrame, Stacked]:
+        """Runs that lie along a dimension of one file, or of files that are split by variable or by run."""
+        along = run_dimension(pieces[0], dim, None if self.design is None else len(self.design))
+        id_name = None if self.design is None else self.design.index.name
+        outputs, labels = take_labels(with_indexes(combine(pieces)), along, id_name)
+        if labels is not None:
+            self._take_ids(lambda _: labels)
+        design = self.design
+        if design is None:
+            design, outputs = stored_inputs(outputs, along, self.inputs, self.variables)
+            design = design if labels is None else design.set_axis(labels.rename(along))
+        count = outputs.sizes[along]
+        pairs = pair_in_order(design, labels, count, self.first_id)
+        start = self.first_id or 0
+        names = range(start, start + count) if labels is None else labels.tolist()
+        positions = self._positions(pairs, dict.fromkeys(names, "these outputs"))
+        if self.preprocessor is None:
+            stacked = along_runs(self._selected([outputs], along), along, positions, self.missing)
+        else:
+            lazy = outputs.chunk({along: 1})
+            stacked = self._stack({run: partial(_one_run, lazy, along, at) for run, at in positions.items()})
+        return pairs.design, self._without_echoes(stacked, pairs.design)
+
+    def _take_ids(self, labels: Callable[[pd.Index], pd.Index]) -> None:
+        """Index the design by a column that holds the runs' labels, whatever its name."""
+        if self.design is not None and (ids := matching_ids(self.possible_ids, labels)) is not None:
+            if ids.name in self.design:
+                detail = f"the column {ids.name!r} holds the ids of the runs"
+                self.problems.append(Problem(None, "not an input", detail))
+            self.design = self.design.drop(columns=ids.name, errors="ignore").set_axis(ids)
+
+    def _positions(self, pairs: Pairs, sources: dict[Any, str]) -> dict[Hashable, int]:
+        """The position of each run that has a row, in the order of the rows."""
+        for (label, source), run in zip(sources.items(), pairs.ids, strict=True):
+            if run is None:
+                self.problems.append(Problem(label, "no inputs", f"the table has no row for {source}"))
+        positions = {run: position for position, run in enumerate(pairs.ids)}
+        rows = pairs.design.index.tolist()
+        absent = [run for run in rows if run not in positions]
+        detail = "nothing was found for the row"
+        if 0 in absent and 1 in positions and self.first_id is None:
+            detail += ". If the runs count from 1 and the table from 0, all are mispaired: give first_id=1"
+        self.problems += [Problem(run, "no outputs", detail) for run in absent]
+        return {run: positions[run] for run in rows if run in positions}
+
+    @contextmanager
+    def _opened(self, files: Sequence[Path]) -> Iterator[list[xr.Dataset]]:
+        with ExitStack() as closing:
+            yield [closing.enter_context(self.open(file, one_run=True)) for file in files]
+
+    def _stack(self, openers: Mapping[Hashable, Callable[[], Any]]) -> Stacked:
+        stacker = Stacker(self.missing)
+        with progress("Checking runs", len(openers)) as advance:
+            for run, opener in openers.items():
+                try:
+                    with opener() as pieces:
+                        stacker.add(run, self._prepared(run, pieces))
+                except READ_ERRORS as error:
+                    kind = "short" if isinstance(error, _LacksVariableError) else "unreadable"
+                    self.problems.append(Problem(run, kind, str(error)))
+                advance()
+        for problem in self.preprocessor.problems() if self.preprocessor else ():
+            if problem.run is None or problem.run in stacker.runs:
+                self.problems.append(problem)
+            if problem.left_out:
+                stacker.runs.pop(problem.run, None)
+        if not stacker.runs:
+            raise too_few_runs(self.problems)
+        stacked, problems = stacker.stack()
+        self.problems += problems
+        return stacked
+
+    def _prepared(self, run: Hashable, pieces: list[xr.Dataset]) -> xr.Dataset:
+        """The wanted variables of one run."""
+        pieces = [without_own_id(piece) for piece in pieces]
+        if self.preprocessor is not None:
+            pieces = [self.preprocessor.apply(run, with_indexes(combine(pieces)))]
+        return self._selected(pieces)
+
+    def _selected(self, pieces: list[xr.Dataset], along: str | None = None) -> xr.Dataset:
+        if self.variables is None:
+            return combine(pieces)
+        present = {str(name): array for piece in pieces for name, array in piece.data_vars.items()}
+        offered = [name for name, array in present.items() if along is None or along in array.dims]
+        if absent := [name for name in self.variables if name not in present]:
+            raise _LacksVariableError(f"The outputs lack {absent[0]!r}. Give variables= from {offered}.")
+        inputs = self.inputs or () if self.design is None else self.design.columns
+        wanted = {*self.variables, *inputs, *(set(present) - set(offered))}
+        return combine([select(piece, wanted) for piece in pieces])
+
+    def _without_echoes(self, stacked: Stacked, design: pd.DataFrame) -> Stacked:
+        echoes = echoed_inputs(stacked.outputs, stacked.dim, design, self.variables or (), self.problems)
+        return stacked._replace(outputs=stacked.outputs.drop_vars(echoes))
+
+
+class _LacksVariableError(InputError):
+    """A variable that the user named is not in the outputs."""
+
+
+def _one_run(outputs: xr.Dataset, dim: str, position: int) -> nullcontext[list[xr.Dataset]]:
+    return nullcontext([outputs.isel({dim: position})])

@@ -1,0 +1,1 @@
+"""Spaces of inputs, and designs over them."""

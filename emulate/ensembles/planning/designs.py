@@ -1,0 +1,189 @@
+"""Where to run a simulator: new designs, and more runs for an existing one."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array, Seed, blocks
+from emulate.ensembles.ensemble import RUN, Ensemble
+from emulate.ensembles.planning.space import Space
+from emulate.errors import InputError
+from emulate.labels.nonlinear import Mapped
+from emulate.settings import check_choice, check_count
+
+if TYPE_CHECKING:
+    from emulate.emulator import Emulator
+
+# Beyond this, ranked Sobol points make a Latin hypercube as even as a search does, and at once.
+SEARCHED_RUNS = 300
+MAX_VALUES = 10**8
+MAX_FILLING_RUNS = 20_000
+MAX_UNCERTAIN_RUNS = 1_000
+PROBES = 6
+TYPICAL_RUNS = 30
+
+
+def design(
+    space: Mapping[str, Any] | Space,
+    n: int,
+    *,
+    seed: Seed = 0,
+    method: str = "lhs",
+    extend: pd.DataFrame | Ensemble | None = None,
+    emulator: "Emulator | None" = None,
+) -> pd.DataFrame:
+    """A table of `n` new runs, with a column for each input and the runs' ids as its index.
+
+    Args:
+        space: For each input, `(low, high)`, a SciPy distribution, a list of categories or a fixed number.
+        seed: The same seed gives the same design, which a script needs if it is to resume.
+        method: "lhs" for an optimised Latin hypercube, or "sobol" for a scrambled Sobol sequence.
+        extend: An earlier design. The result is its rows, followed by `n` that fill its gaps.
+        emulator: Put the new runs where this fitted emulator is least certain.
+    """
+    space = Space(space)
+    check_choice("method", method, ("lhs", "sobol"))
+    check_count("n", n)
+    rng = np.random.default_rng(seed)
+    earlier = None if extend is None else _earlier_runs(extend, space)
+    if emulator is not None:
+        _check_size(n, MAX_UNCERTAIN_RUNS)
+        unit = _least_certain(space, n, emulator, earlier, rng)
+    elif earlier is not None:
+        _check_size(n, MAX_FILLING_RUNS)
+        unit = fill_gaps(space, n, space.to_unit(earlier), rng)
+    else:
+        _check_size(n, MAX_VALUES // len(space))
+        unit = (latin_hypercube if method == "lhs" else sobol_points)(n, len(space), rng)
+    if len(unit) < n:
+        raise InputError(f"The space has room for only {len(unit)} more distinct runs. Widen it, or lower n.")
+    runs = space.from_unit(unit).rename_axis(RUN)
+    return runs if earlier is None else appended(earlier, runs)
+
+
+def sobol_points(count: int, width: int, rng: np.random.Generator) -> Array:
+    """The first (count, width) points of a scrambled Sobol sequence."""
+    from scipy.stats import qmc
+
+    return qmc.Sobol(width, rng=rng).random_base2(int(count - 1).bit_length())[:count]
+
+
+def latin_hypercube(count: int, width: int, rng: np.random.Generator) -> Array:
+    """Points (count, width) of low discrepancy, one in each of `count` slices of every input."""
+    from scipy.stats import qmc
+
+    if count <= SEARCHED_RUNS:
+        return qmc.LatinHypercube(width, optimization="random-cd", rng=rng).random(count)
+    ranks = sobol_points(count, width, rng).argsort(axis=0).argsort(axis=0)
+    return (ranks + rng.random(ranks.shape)) / count
+
+
+def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) -> Array:
+    """Points of the unit cube, each as far as it can be from `taken` and from those before it.
+
+    There are fewer than `count` if a space of categories and whole numbers runs out.
+    """
+    from scipy.spatial import KDTree
+
+    unit = space.snap(sobol_points(4096 + 4 * count, len(space), rng))
+    places = space.coordinates(unit)
+    room = KDTree(space.coordinates(taken)).query(places)[0] ** 2
+    # Distance alone would put every run on the boundary, so the faces repel too (Shang and Apley).
+    numeric = unit[:, np.array(space.levels) == 0]
+    room = np.minimum(room, 8 * len(space) * np.minimum(numeric, 1 - numeric).min(axis=1, initial=1) ** 2)
+    squares = (places**2).sum(axis=1)
+    chosen: list[int] = []
+    for _ in range(count):
+        best = int(room.argmax())
+        if room[best] < 1e-13:
+            break
+        chosen.append(best)
+        np.minimum(room, squares - 2 * (places @ places[best]) + squares[best], out=room)
+    return unit[chosen]
+
+
+def _least_certain(
+    space: Space, count: int, emulator: "Emulator", earlier: pd.DataFrame | None, rng: np.random.Generator
+) -> Array:
+    """The point of greatest variance, then the greatest given that one, and so on."""
+    if set(Space.of(emulator, space).names) != set(space.names):
+        raise InputError(f"The space must give all the emulator's inputs, {list(emulator.inputs_.names)}.")
+    unit = np.unique(space.snap(sobol_points(1024 + 2 * count, len(space), rng)), axis=0)
+    x = emulator.inputs_.encode(space.from_unit(unit))
+    # Runs that are planned but not yet in the emulator will remove uncertainty too.
+    planned = x[:0] if earlier is None else _unseen(emulator.inputs_.encode(earlier), emulator.training_.x)
+    _check_size(len(planned) + count, 2 * MAX_UNCERTAIN_RUNS)
+    covariance = _pooled_covariance(emulator, np.vstack([planned, x]), rng)
+    variance = covariance.diagonal().copy()
+    floor = 1e-12 * variance.max() + np.finfo(float).tiny
+    factor = np.zeros((len(planned) + min(count, len(x)), len(variance)))
+    chosen = []
+    for step in range(len(factor)):
+        best = step if step < len(planned) else int(variance.argmax())
+        if variance[best] > floor:
+            factor[step] = (covariance[best] - factor[:step, best] @ factor[:step]) / np.sqrt(variance[best])
+        variance -= factor[step] ** 2
+        variance[best] = -np.inf
+        chosen.append(best - len(planned))
+    return unit[chosen[len(planned) :]]
+
+
+def _pooled_covariance(emulator: "Emulator", x: Array, rng: np.random.Generator) -> Array:
+    """The (m, m) covariance across points, summed over outputs so that each variable counts the same."""
+    posterior, variables = emulator.posterior_, emulator.outputs_.variables
+    typical = posterior.marginals(emulator.training_.x[:TYPICAL_RUNS]).mean
+    spread = np.bincount(variables, typical.var(axis=0))
+    weights = (1 / np.where(spread > 0, spread, np.inf))[variables]
+    variance = np.concatenate(
+        [posterior.marginals(x[rows]).variance @ weights for rows in blocks(len(x), len(weights), 2**23)]
+    )
+    # The variances are exact. For the correlations, a few random sums of the underlying outputs will do.
+    while isinstance(posterior, Mapped):
+        posterior = posterior.inner
+    sizes = np.sqrt(posterior.marginals(x[:: 1 + len(x) // TYPICAL_RUNS]).variance.mean(axis=0))
+    probes = rng.standard_normal((min(PROBES, len(sizes)), len(sizes))) / np.where(sizes > 0, sizes, np.inf)
+    probed = reduce(np.add, (posterior.covariance(x, probe) for probe in probes))
+    scale = np.sqrt(variance / np.maximum(probed.diagonal(), np.finfo(float).tiny))
+    return probed * scale * scale[:, None]
+
+
+def _unseen(points: Array, known: Array) -> Array:
+    from scipy.spatial import KDTree
+
+    size = np.where(np.ptp(known, axis=0) > 0, np.ptp(known, axis=0), 1)
+    return points[KDTree(known / size).query(points / size)[0] > 1e-5]
+
+
+def _earlier_runs(extend: pd.DataFrame | Ensemble, space: Space) -> pd.DataFrame:
+    runs = extend.inputs if isinstance(extend, Ensemble) else extend
+    if not isinstance(runs, pd.DataFrame) or runs.empty:
+        raise InputError("extend= takes an earlier design: a DataFrame with a row for each run.")
+    if set(runs.columns) != set(space.names):
+        raise InputError(
+            f"The design to extend has the inputs {list(runs.columns)}, but the space has "
+            f"{list(space.names)}. Give both the same. A fixed input is one number in the space."
+        )
+    return runs
+
+
+def appended(earlier: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """The earlier runs followed by new ones, whose ids carry on from theirs."""
+    if earlier.empty:
+        return runs.rename_axis(RUN)
+    numbers = pd.to_numeric(pd.Series(earlier.index), errors="coerce").dropna()
+    ids = runs.index + int(numbers.max() + 1 if len(numbers) else len(earlier))
+    runs = runs.set_axis(ids if earlier.index.dtype.kind in "iuf" else ids.astype(str))
+    # Categories that are numbers stay categories, even if the earlier table came from a file.
+    categorical = runs.select_dtypes("category").columns
+    both = pd.concat([earlier.astype(dict.fromkeys(categorical, object)), runs[earlier.columns]])
+    return both.astype(dict.fromkeys(categorical, "category")).rename_axis(earlier.index.name or RUN)
+
+
+def _check_size(runs: int, limit: int) -> None:
+    if runs > limit:
+        raise InputError(
+            f"This kind of design is limited to {limit:,} runs at once; got {runs:,}. Use fewer."
+        )

@@ -1,0 +1,178 @@
+"""A text file or a workbook, cut into rows of cells."""
+
+import csv
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from emulate.ensembles.tables.numerals import is_number
+from emulate.errors import InputError
+
+MAX_TABLE_BYTES = 500_000_000
+SAMPLE_ROWS = 100
+SAMPLE_CELLS = 2000
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+WIDE_GAP = "  "
+SEPARATORS = ("\t", ";", "|", ",", WIDE_GAP, " ")
+
+# Spreadsheet errors such as #N/A and #DIV/0! are values.
+_COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```|sep=.\s*$)+")
+_RULE = re.compile(r"[\s|:+]*[-=_]{3}[-=_\s|:+]*")
+_UNSPLIT = re.compile(r"[\t;|,]|^[-+.\d]+ +[-+.\d]+")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00\x1a\u200b\ufeff]")
+
+
+class Row(NamedTuple):
+    """The cells of a line that is not empty."""
+
+    line: int
+    cells: list[str]
+    comment: bool = False
+
+
+def read_rows(path: Path, sheet: str | None = None) -> tuple[list[Row], str | None]:
+    """The rows of a file, and the separator of its cells (None for a workbook)."""
+    if not path.is_file():
+        raise InputError("there is no such file. Check the path.")
+    if path.suffix.lower() in OTHER_WORKBOOKS:
+        raise InputError(f"{path.suffix} workbooks are not read. Save the sheet as .xlsx or CSV.")
+    _check_size(path.stat().st_size)
+    if path.suffix.lower() in WORKBOOKS:
+        return _workbook_rows(path, sheet), None
+    lines = _lines(path.read_bytes())
+    try:
+        separator = _separator(lines)
+        return list(_split(lines, separator)), separator
+    except csv.Error as error:
+        raise InputError(f"it is not a table ({error}). Check for a quote that is never closed.") from error
+
+
+def sample(rows: Iterable[Row]) -> list[Row]:
+    """Enough of the first rows to tell a table's layout: fewer where they are very long."""
+    rows = iter(rows)
+    first = list(islice(rows, SAMPLE_ROWS // 10))
+    wide = sum(len(row.cells) for row in first) > SAMPLE_CELLS
+    return first if wide else [*first, *islice(rows, SAMPLE_ROWS - len(first))]
+
+
+def usual_width(rows: Iterable[Row]) -> int:
+    """The number of cells that most rows have. The later rows settle a tie, since titles come first."""
+    widths = Counter(reversed([len(row.cells) for row in rows]))
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise InputError(
+            f"it holds {size / 1e6:.0f} MB, and tables are read up to {MAX_TABLE_BYTES / 1e6:.0f} MB. "
+            "Save it as netCDF, or split it."
+        )
+
+
+def _lines(content: bytes) -> list[str]:
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(content or b" ", user_encodings=["utf-8", "windows-1252"])
+    text = _clean(decoded.unicode_markup or "")
+    if re.search(r"[\x01-\x08\ufffd]", text):
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+    return re.split(r"\r\n?|\n", text)
+
+
+def _clean(text: str) -> str:
+    # An apostrophe keeps a spreadsheet from running text as a formula, and is no part of the text.
+    text = re.sub(r"""(?<![^\s,;"])'(?=[-=+@])""", "", text)
+    return unicodedata.normalize("NFC", _CONTROL.sub("", text))
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that leaves the fewest cells half split, and then the most rows of one width."""
+
+    def merit(separator: str) -> tuple[bool, float, int]:
+        try:
+            rows = sample(row for row in _split(lines, separator) if not row.comment)
+        except csv.Error:  # with the wrong separator, a long line is one cell that passes the module's limit
+            rows = []
+        width = usual_width(rows)
+        regular = [row.cells for row in rows if len(row.cells) == width]
+        # The upper rows may be titles and names, which can hold any punctuation.
+        cells = [cell for row in regular[len(regular) // 2 :] for cell in row]
+        unsplit = sum(bool(_UNSPLIT.search(cell)) and not is_number(cell) for cell in cells)
+        return (True, -unsplit / len(cells), len(regular)) if width > 1 else (False, 0, 0)
+
+    return max(SEPARATORS, key=merit)
+
+
+def _split(lines: list[str], separator: str) -> Iterator[Row]:
+    comments = set()
+
+    def prepared() -> Iterator[str]:
+        for number, line in enumerate(lines, start=1):
+            if mark := _COMMENT.match(line):
+                comments.add(number)
+                line = line[mark.end() :].replace('"', "")
+            if _RULE.fullmatch(line):
+                line = ""
+            elif separator == WIDE_GAP:
+                line = re.sub(r"\s{2,}", "\t", line.strip())
+            elif separator == " ":
+                line = " ".join(line.split())
+            yield line + "\n"
+
+    reader = csv.reader(prepared(), delimiter=separator.replace(WIDE_GAP, "\t"), skipinitialspace=True)
+    for raw in reader:
+        cells = [cell.strip() for cell in raw]
+        if any(cells):
+            yield Row(reader.line_num, cells, reader.line_num in comments)
+
+
+def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+    sheets = _sheets(path)
+    if sheet is not None:
+        if sheet not in sheets:
+            raise InputError(f"it has no sheet {sheet!r}. Choose one of {list(sheets)}.")
+        return sheets[sheet]
+    tables = [
+        name for name, rows in sheets.items() if sum(any(map(is_number, row.cells)) for row in rows) > 1
+    ]
+    if len(tables) > 1:
+        raise InputError(f"the sheets {tables} all hold numbers. Choose one with sheet=.")
+    return sheets[tables[0]] if tables else max(sheets.values(), key=len)
+
+
+def _sheets(path: Path) -> dict[str, list[Row]]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()))
+        # openpyxl warns about styles and extensions, which have no bearing on the values.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+            workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            for sheet in workbook.worksheets:
+                sheet.reset_dimensions()
+            return {sheet.title: _sheet_rows(sheet.values) for sheet in workbook.worksheets}
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"it is not an intact .xlsx workbook ({error}). Save it again.") from error
+
+
+def _sheet_rows(values: Iterable[tuple[object, ...]]) -> list[Row]:
+    filled = {}
+    for line, row in enumerate(values, start=1):
+        texts = {at: _clean(str(value)).strip() for at, value in enumerate(row) if value is not None}
+        if any(texts.values()):
+            filled[line] = texts
+    columns = sorted({column for texts in filled.values() for column in texts})
+    rows = []
+    for line, texts in filled.items():
+        first, *others = (texts.get(column, "") for column in columns)
+        mark = _COMMENT.match(first)
+        rows.append(Row(line, [first[mark.end() :].strip() if mark else first, *others], bool(mark)))
+    return rows

@@ -1,0 +1,92 @@
+"""Outputs in a table, as labelled arrays."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from emulate.ensembles.ensemble import RUN
+from emulate.ensembles.files.conventions import is_time_name
+from emulate.ensembles.tables.ids import ROW_LABELS, has_ids, is_id_name
+from emulate.ensembles.tables.numerals import is_number
+from emulate.errors import InputError
+
+YEARS = (1000, 3000)
+
+
+def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], one_run: bool) -> xr.Dataset:
+    """Label the values of a table of outputs. `named` are columns that the user asked for.
+
+    - A row a run: each named column is a variable. Columns headed by numbers or dates, or by nothing,
+      are one variable, which is named after the file.
+    - Several rows a run: the first columns, such as the year, say what each row is for.
+    - A first column of times: the series of one run, or of a run a column if these are named run1, run2.
+    """
+    # The files of separate runs differ by their ids, and must give the same name.
+    name = re.sub(r"[\W_]*\d+", "", path.stem).strip("_-. ") or "output" if one_run else path.stem
+    series = table.set_index(table.columns[0]) if table.index.name is None else table
+    if is_time_name(series.index.name) and series.index.name not in named and _rises(series.index):
+        series = series.set_axis(_dates_if_any(series.index))
+        if all(is_id_name(re.sub(r"\d+$", "", column)) for column in series):
+            return xr.DataArray(series.rename_axis(columns=RUN)).to_dataset(name=name)
+        return xr.Dataset.from_dataframe(series)
+    if not table.index.is_unique:
+        return _from_long(table, path)
+    rows = ROW_LABELS if one_run and len(table) > 1 else RUN
+    coords = {rows: table.index.to_numpy()} if has_ids(table) else {}
+    axis = _column_axis(table.columns[~table.columns.isin(named)])
+    single = [column for column in table if axis is None or column in named]
+    dataset = xr.Dataset({column: (rows, table[column].to_numpy()) for column in single}, coords)
+    if axis is None:
+        return dataset
+    values = table.drop(columns=single).to_numpy()
+    return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
+
+
+def _rises(times: pd.Index) -> bool:
+    """A first column that does not rise, such as day_of_harvest, is an output."""
+    return times.is_unique and (times.is_monotonic_increasing or times.dtype.kind == "O")
+
+
+def _column_axis(names: pd.Index) -> pd.Index | None:
+    if len(names) < 2:
+        return None
+    if list(names) in ([f"x{start + at}" for at in range(len(names))] for start in (1, 2)):
+        return pd.RangeIndex(len(names), name="column")
+    if not all(map(is_number, names)):
+        dates = _dates_if_any(names)
+        return dates.rename("time") if isinstance(dates, pd.DatetimeIndex) else None
+    numbers = pd.Index(names.astype(float), name="column")
+    if (numbers % 1 != 0).any():
+        return numbers
+    return numbers.astype(int).rename("year" if YEARS[0] < numbers.min() < YEARS[1] else "column")
+
+
+def _dates_if_any(labels: pd.Index) -> pd.Index:
+    if not pd.api.types.is_string_dtype(labels):
+        return labels
+    dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
+    return labels if dates.hasnans else dates
+
+
+def _from_long(table: pd.DataFrame, path: Path) -> xr.Dataset:
+    rows_per_run = table.index.value_counts().max()
+    keys = [table.index.rename(RUN)]
+    # A column that labels the rows has the same few values in every run.
+    shared = [name for name, column in table.items() if 1 < column.nunique() <= rows_per_run]
+    for name in sorted(shared, key=lambda name: not is_time_name(name)):
+        keys.append(_dates_if_any(pd.Index(table[name])))
+        index = pd.MultiIndex.from_arrays(keys)
+        # Mostly empty cells would mean that these are a few repeated runs, or values, not labels.
+        if index.is_unique and 2 * len(index) > pd.Series(index.levshape).prod():
+            values = table.drop(
+                columns=[other for other in table if other in index.names or is_id_name(other)]
+            )
+            return xr.Dataset.from_dataframe(values.set_axis(index))
+    repeated = table.index[table.index.duplicated()][0]
+    raise InputError(
+        f"{path} has several rows for run {repeated}, and no column, such as the year, that tells them apart "
+        "in every run. Keep one row a run."
+    )

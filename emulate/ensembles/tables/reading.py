@@ -1,0 +1,124 @@
+"""Tables as people save them."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from emulate.arrays import Array
+from emulate.ensembles.tables.cells import WORKBOOKS, Row, read_rows
+from emulate.ensembles.tables.headers import split_header
+from emulate.ensembles.tables.ids import index_by_id, is_id_name
+from emulate.ensembles.tables.numerals import (
+    decimal_mark,
+    is_missing,
+    is_number,
+    parse_number,
+    resembles_number,
+)
+from emulate.errors import InputError
+from emulate.settings import check_choice
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ".prn", *WORKBOOKS)
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    id_column: str | None = None,
+    keep: Collection[str] = (),
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read a CSV, TSV, space-aligned or .xlsx table. Its column of run ids, if any, becomes the index.
+
+    Args:
+        id_column: The column of ids. By default it is recognised by its name, or because it counts the rows.
+        keep: Columns that are data, however much they look like ids.
+        decimal: "." or ",". Needed only where the numbers leave it open, as 1,234 does.
+        header: Whether a first row of numbers names the columns. By default it does if it rises in even
+            steps, as years do. Columns without a header are named x1, x2 and so on.
+        sheet: The sheet of a workbook. Needed only if several hold numbers.
+    """
+    if decimal is not None:
+        check_choice("decimal", decimal, (".", ","))
+    try:
+        rows, separator = read_rows(Path(path).expanduser(), sheet)
+        names, body = split_header(rows, separator, header)
+        return index_by_id(_frame(names, body, decimal, id_column), id_column, keep)
+    except (InputError, OSError) as error:
+        raise InputError(f"Cannot read the table {path}: {error}") from None
+
+
+def _frame(names: list[str], body: list[Row], decimal: str | None, id_column: str | None) -> pd.DataFrame:
+    lines = [row.line for row in body]
+    columns = list(zip(*(row.cells for row in body), strict=True))
+    names = names or [f"x{number}" for number in range(1, len(columns) + 1)]
+    if "" in names[1:]:
+        position = names.index("", 1)
+        line, cell = next((line, cell) for line, cell in zip(lines, columns[position], strict=True) if cell)
+        raise InputError(f"the column with {cell!r} on line {line} has no name. Name it or delete it.")
+    if decimal is None and any("," in "".join(column) for column in columns):
+        decimal = decimal_mark((row.line, cell) for row in body for cell in row.cells)
+    names = [_plain_name(name, decimal or ".") for name in names]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"more than one column is named {repeated[0]!r}. Rename or delete one of them.")
+    values = {}
+    for name, cells in zip(names, columns, strict=True):
+        numbers = _numbers(cells, decimal or ".")
+        if numbers is not None:
+            values[name] = numbers
+            continue
+        if name and name != id_column and not is_id_name(name):
+            _check_text(name, cells, lines, decimal or ".")
+        values[name] = np.array([cell or None for cell in cells], dtype=object)
+    return pd.DataFrame(values)
+
+
+def _plain_name(name: str, decimal: str) -> str:
+    """A name that is a number, in its shortest form: 1.861e+03 is 1861."""
+    number = parse_number(name, decimal) if is_number(name) else None
+    return name if number is None else f"{number:.15g}"
+
+
+def _numbers(cells: Sequence[str], decimal: str) -> Array | None:
+    """A column as integers or floats, or None if it holds text."""
+    text = "".join(cells)
+    values = None
+    # Python's own parser is much the faster, but it would read the id 1_10 as 110.
+    if decimal == "." and "_" not in text:
+        with suppress(ValueError):
+            values = np.array(cells, dtype=float)
+    if values is None:
+        parsed = [parse_number(cell, decimal) for cell in cells]
+        if None in parsed:
+            return None
+        values = np.array(parsed)
+    whole = np.all((np.abs(values) < 2**53) & (values == np.round(values)))
+    return values.astype(np.int64) if whole else values
+
+
+def _check_text(name: str, cells: Sequence[str], lines: list[int], decimal: str) -> None:
+    """Refuse a column that would become categories by mistake."""
+    filled = [(line, cell) for line, cell in zip(lines, cells, strict=True) if not is_missing(cell)]
+    if 2 * sum(resembles_number(cell) for _, cell in filled) >= len(filled):
+        line, cell = next((line, cell) for line, cell in filled if parse_number(cell, decimal) is None)
+        raise InputError(
+            f"{cell!r} on line {line} is not a plain number, but the column {name!r} holds numbers. "
+            "Correct it; if the column holds categories, give each a name that starts with a letter."
+        )
+    spellings: dict[str, tuple[int, str]] = {}
+    for line, cell in filled:
+        key = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+        first_line, first = spellings.setdefault(key, (line, cell))
+        if first != cell:
+            raise InputError(
+                f"the column {name!r} has {first!r} on line {first_line} and {cell!r} on line {line}. "
+                "Spell them alike if they are one category, or more differently if they are two."
+            )
