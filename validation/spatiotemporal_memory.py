@@ -9,7 +9,7 @@ import resource
 import numpy as np
 from common import timed
 
-from emulate.gp.kalman import LinearModel, covariance_roots
+from emulate.gp.time.kalman import LinearModel, covariance_roots
 from emulate.gp.kernels import KERNELS
 from emulate.systems import Matern32, SpatioTemporalGP
 

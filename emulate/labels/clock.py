@@ -9,7 +9,7 @@ import xarray as xr
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.grids import describe_axis
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 
 # Months differ in length by a tenth, and are still equal steps.
 UNEVENNESS = 0.15

@@ -10,17 +10,17 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.labels.alignment import on_grid
 from emulate.labels.clock import check_step, count_steps, time_dimensions
 from emulate.labels.containers import Container, as_dataset, as_numbers, is_default
 from emulate.labels.dimensions import RUN_NAMES, run_labels
-from emulate.labels.matching import on_grid
+from emulate.labels.messages import listing, warn
 from emulate.labels.metadata import describing_variables
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.wording import listing, warn
 from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.dynamic import Dynamic
-from emulate.strategies.frames import time_axis
+from emulate.strategies.dynamic.frames import time_axis
 
 # From the labels of per-run data, and its name for messages, to the row in it of each run.
 Positions = Callable[[pd.Index, str], Array]

@@ -13,17 +13,17 @@ from emulate.errors import InputError
 from emulate.labels.containers import as_numbers, index_coordinates
 from emulate.labels.dimensions import RUN_NAMES, run_labels
 from emulate.labels.forcing import Drivers, Positions
-from emulate.labels.intake import Batch, Intake
-from emulate.labels.links import IDENTITY, Link
+from emulate.labels.messages import listing, warn
 from emulate.labels.nonlinear import Mapped, Transformed
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.pairing import Paired, match_runs
-from emulate.labels.predicting import Query
-from emulate.labels.wording import listing, warn
+from emulate.labels.query import Query
+from emulate.labels.training.pairing import Paired, match_runs
+from emulate.labels.training.preparation import Batch, Intake
+from emulate.labels.transforms.link import IDENTITY, Link
 from emulate.strategies.contract import Posterior, Strategy, Training
 from emulate.strategies.dynamic import Dynamic
-from emulate.strategies.frames import FrameIndex, split_cells
-from emulate.strategies.trajectories import Trajectories
+from emulate.strategies.dynamic.frames import FrameIndex, split_cells
+from emulate.strategies.dynamic.trajectories import Trajectories
 
 NOT_DYNAMIC = (
     "forcing=, initial= and under() need an emulator of the simulator's step. Fit Emulator(Dynamic()) to "

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "systems.autoregressive": ("NFIR", "NARX", "NARMAX"),
-    "systems.output_error": ("NOE", "BoxJenkins"),
-    "systems.state_space": ("StateSpace",),
-    "systems.temporal": ("TemporalGP",),
-    "systems.spatiotemporal": ("SpatioTemporalGP",),
-    "systems.latent_force": ("LatentForce",),
-    "gp.time_kernels": ("Constant", "Matern12", "Matern32", "Matern52", "Periodic", "QuasiPeriodic"),
+    "systems.lagged.autoregressive": ("NFIR", "NARX", "NARMAX"),
+    "systems.lagged.output_error": ("NOE", "BoxJenkins"),
+    "systems.state_space.model": ("StateSpace",),
+    "systems.continuous.temporal": ("TemporalGP",),
+    "systems.continuous.spatiotemporal": ("SpatioTemporalGP",),
+    "systems.continuous.latent_force": ("LatentForce",),
+    "gp.time.kernels": ("Constant", "Matern12", "Matern32", "Matern52", "Periodic", "QuasiPeriodic"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

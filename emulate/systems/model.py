@@ -12,11 +12,11 @@ from emulate.arrays import Array, Seed
 from emulate.diagnostics.trials import on_series
 from emulate.diagnostics.validation import Validation
 from emulate.errors import InputError
-from emulate.gp.rollout import widened
+from emulate.gp.dynamics.rollout import widened
 from emulate.labels import modelfile
 from emulate.labels.clock import check_step
+from emulate.labels.messages import listing, warn
 from emulate.labels.prediction import Prediction
-from emulate.labels.wording import listing, warn
 from emulate.parallel import single_threaded
 from emulate.settings import Settings, check_count
 from emulate.systems.records import Channels, Record, Timeline, read_record, split_records, times_of

@@ -12,9 +12,9 @@ from emulate.errors import InputError
 from emulate.labels.clock import count_steps, time_dimensions
 from emulate.labels.containers import as_numbers, is_default
 from emulate.labels.dimensions import RUN_NAMES
+from emulate.labels.messages import listing
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.prediction import Prediction
-from emulate.labels.wording import listing
 from emulate.state import storable
 
 LABELLED = xr.Dataset | xr.DataArray | pd.DataFrame | pd.Series | dict

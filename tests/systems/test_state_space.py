@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 import emulate as em
-from emulate.gp import candidates
+from emulate.gp.hidden_states import candidates
 from emulate.systems import StateSpace
 
 

@@ -1,0 +1,1 @@
+"""Learning nonlinear state-space models whose states were never measured."""

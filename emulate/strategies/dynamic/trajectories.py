@@ -1,0 +1,235 @@
+"""The posterior of whole trajectories, under one forcing or one for each point.
+
+Shapes: m points, p inputs, d outputs, T times, f forcings, s state coordinates, r coordinates in all.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from emulate.arrays import Array, blocks
+from emulate.errors import DataWarning, InputError
+from emulate.gp.dynamics.rollout import widened
+from emulate.gp.noise import white_noise
+from emulate.parallel import map_threads
+from emulate.state import storable
+from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior
+from emulate.strategies.dynamic.frames import Coordinates, FrameIndex
+from emulate.strategies.dynamic.iteration import ROWS_PER_TASK, Dynamics
+
+COVARIANCE_DRAWS = 400
+# A state or forcing is outside the training range once it passes it by this share of its width.
+MARGIN = 0.1
+# The paths of one point take 8 GB at this many values.
+MOST_VALUES = 250_000_000
+
+
+@storable("trajectories")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trajectories(Posterior):
+    """The latents are the outputs themselves, and everything follows from iterated draws.
+
+    If there are several scenarios, each point needs one more column: the number of its own.
+    """
+
+    dynamics: Dynamics
+    coordinates: Coordinates
+    index: FrameIndex
+    inputs: int
+    forcing: Array  # (scenarios or 1, T, f)
+    initial: Array | None  # (scenarios or 1, s); None to emulate it
+    propagation: str
+    paths: int
+    seed: int
+    gaussian: ClassVar[bool] = False
+
+    @classmethod
+    def over(cls, index: FrameIndex, **fields: Any) -> "Trajectories":
+        """The posterior of the outputs that `index` lists."""
+        return cls(**_identity(index), **fields)
+
+    def moved(self, index: FrameIndex) -> "Trajectories":
+        """The same dynamics, for other outputs."""
+        return replace(self, **_identity(index))
+
+    def select(self, columns: Array) -> "Trajectories":
+        return self.moved(FrameIndex(self.index.times[columns], self.index.cells[columns]))
+
+    def marginals(self, x: Array) -> Moments:
+        return self.latent(x)
+
+    def latent(self, x: Array) -> Moments:
+        mean, variance = np.empty((2, len(x), len(self.offset)))
+
+        def fill(rows: slice) -> None:
+            paths = self._ensemble(x[rows])
+            centre = paths.mean(axis=0)
+            mean[rows] = self._outputs_of(centre)
+            # A triangular factor stands for all the paths, so that a large field is expanded only r times.
+            factor = np.linalg.qr(np.moveaxis(paths - centre, 0, -2), mode="r") / np.sqrt(self.paths)
+            variance[rows] = sum(self._expanded(row) ** 2 for row in np.moveaxis(factor, -2, 0))
+
+        map_threads(fill, self._blocks(x, self.paths), description="Simulating")
+        return Moments(mean, variance + self._leftover**2)
+
+    def latent_covariance(self, x: Array, weights: Array) -> Array:
+        used = np.flatnonzero(weights) if weights.any() else np.arange(1)
+        draws = self.select(used).sample(x, COVARIANCE_DRAWS, np.random.default_rng(self.seed))
+        return np.atleast_2d(np.cov(draws @ weights[used], rowvar=False))
+
+    def functions(self, count: int, rng: np.random.Generator) -> Functions:
+        paths, noise = self._drawing(count, rng, mirrored=False), white_noise(count, 1, rng)
+
+        def evaluate(x: Array) -> Array:
+            draws = np.empty((count, len(x), len(self.offset)))
+
+            def fill(rows: slice) -> None:
+                draws[:, rows] = self._outputs_of(paths(x[rows]))
+                if self._leftover.any():
+                    # One number for a whole trajectory, so that what was left out cannot cancel in a total.
+                    draws[:, rows] += noise(x[rows]) * self._leftover
+
+            map_threads(fill, self._blocks(x, count), description="Simulating")
+            return draws
+
+        return evaluate
+
+    def sample(self, x: Array, count: int, rng: np.random.Generator) -> Array:
+        return self.functions(count, rng)(x)
+
+    def deviations(self, count: int, rng: np.random.Generator) -> Functions:
+        functions = self.functions(count, rng)
+        return lambda x: functions(x) - self.latent_mean(x)
+
+    def excursions(self, x: Array) -> Array:
+        """The first time (m, s + f) that each state or forcing is outside the training range, or T."""
+        low, high = widened(self.dynamics.low, self.dynamics.high, MARGIN)
+
+        def first(rows: slice) -> Array:
+            drive, initial = self._scenarios(x[rows])
+            states = self.dynamics.central(drive, initial)[..., : self.coordinates.states]
+            values = np.concatenate([states, drive[..., : self.forcing.shape[2]]], axis=2)
+            outside = (values < low) | (values > high)
+            return np.where(outside.any(axis=1), outside.argmax(axis=1), self.forcing.shape[1])
+
+        return np.vstack([np.empty((0, len(low)), dtype=int), *map_threads(first, self._blocks(x, 1))])
+
+    def one_step(self, x: Array, y: Array) -> Moments:
+        """The (m, d) outputs from the state of the runs `y` one step earlier; NaN at the first time."""
+        states, drive = self.coordinates.states, self._scenarios(x)[0]
+        known = self.coordinates(self.index.frames(y, drive.shape[1]))[..., :states]
+        run, time = np.nonzero(~np.isnan(known[:, :-1]).any(axis=2))
+        mean, variance = np.full((2, *known.shape[:2], len(self.coordinates.names)), np.nan)
+        state, drivers = known[run, time], drive[run, time + 1]
+        for at, each in enumerate((*self.dynamics.changes, *self.dynamics.readouts)):
+            points = np.hstack([state if at < states else mean[run, time + 1, :states], drivers])
+            centre, spread = (part[:, 0] for part in each.predict(points))
+            mean[run, time + 1, at] = centre + state[:, at] if at < states else centre
+            variance[run, time + 1, at] = spread
+        variance = (variance @ self.coordinates.basis**2)[:, self.index.times, self.index.cells]
+        return Moments(self._outputs_of(mean), variance + self._leftover**2)
+
+    def summary(self) -> dict[str, Any]:
+        names, changes = self.coordinates.names, self.dynamics.changes
+        return {
+            "states": list(names[: len(changes)]),
+            "transitions": max(len(each.process.x) for each in changes),
+            "propagation": self.propagation,
+        }
+
+    @cached_property
+    def _ensemble(self) -> Callable[[Array], Array]:
+        """Every point meets the same mirrored draws, so predictions repeat, and vary smoothly with `x`."""
+        return self._drawing(self.paths, np.random.default_rng(self.seed), mirrored=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ensemble"}
+
+    def _drawing(self, count: int, rng: np.random.Generator, mirrored: bool) -> Callable[[Array], Array]:
+        """Points to the coordinates (count, m, T, r) along their paths."""
+        shape = self.forcing.shape[1], len(self.coordinates.names)
+        if count * shape[0] * shape[1] > MOST_VALUES:
+            raise InputError(
+                f"{count:,} paths of {shape[0]:,} steps and {shape[1]} coordinates are past the limit of "
+                f"{MOST_VALUES:,} values for a point. Use fewer, or run in stages with initial=."
+            )
+        way = self.dynamics.by_simulation if self.propagation == "simulation" else self.dynamics.by_moments
+        iterate = way(count, rng, mirrored)
+        sources = count // 2 if mirrored else count
+        shared = rng.standard_normal((sources * mirrored, 1, *shape))
+        noise = None if mirrored else white_noise(count, shape[0] * shape[1], rng)
+
+        def paths(x: Array) -> Array:
+            whole = sources, len(x), *shape
+            normals = np.broadcast_to(shared, whole) if noise is None else noise(x).reshape(whole)
+            values = iterate(*self._scenarios(x), normals)
+            self._report_divergence(values[..., : self.coordinates.states])
+            return values
+
+        return paths
+
+    def _scenarios(self, x: Array) -> tuple[Array, Array | None]:
+        """The drivers (m, T, f + p) and first states of the points."""
+        if (
+            x.shape[1] == self.inputs
+            and max(len(self.forcing), 1 if self.initial is None else len(self.initial)) > 1
+        ):
+            raise InputError(
+                "The training runs had different forcings, so there is none to assume. Pass forcing=, or "
+                "fix one with emulator.under(forcing=...)."
+            )
+        own = x[:, -1].astype(int) if x.shape[1] > self.inputs else np.zeros(len(x), dtype=int)
+        inputs = np.broadcast_to(x[:, None, : self.inputs], (len(x), self.forcing.shape[1], self.inputs))
+        drive = np.concatenate([self.forcing[own % len(self.forcing)], inputs], axis=2)
+        return drive, None if self.initial is None else self.initial[own % len(self.initial)]
+
+    def _report_divergence(self, states: Array) -> None:
+        low, high = self.dynamics.limits
+        lost: Any = ((states <= low) | (states >= high)).any(axis=3)
+        if lost.any():
+            warnings.warn(
+                f"{lost.any(axis=2).sum():,} of {lost[..., 0].size:,} paths diverge, the first after "
+                f"{lost.any(axis=(0, 1)).argmax():,} steps. They are held far outside the training range, "
+                "and results from there on mean little. Add runs that reach those states, or shorten the "
+                "forcing.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def _blocks(self, x: Array, count: int) -> list[slice]:
+        rows = count if self.propagation == "simulation" else min(count, 2 * self.coordinates.states)
+        values = self.forcing.shape[1] * (
+            count * len(self.coordinates.names) + len(self._basis.T) + self.inputs
+        )
+        return blocks(len(x), max(rows, values * ROWS_PER_TASK // VALUES_PER_BLOCK), ROWS_PER_TASK)
+
+    def _outputs_of(self, coordinates: Array) -> Array:
+        return self._expanded(coordinates) + self.coordinates.offset[self.index.cells]
+
+    def _expanded(self, coordinates: Array) -> Array:
+        """(..., T, r) to (..., d), without the offset."""
+        return (coordinates @ self._basis)[..., self.index.times, self._used[1]]
+
+    @cached_property
+    def _used(self) -> tuple[Array, Array]:
+        """The cells that the outputs lie in, and each output's place among them."""
+        return np.unique(self.index.cells, return_inverse=True)
+
+    @cached_property
+    def _basis(self) -> Array:
+        return self.coordinates.basis[:, self._used[0]]
+
+    @cached_property
+    def _leftover(self) -> Array:
+        return self.coordinates.leftover[self.index.cells]
+
+
+def _identity(index: FrameIndex) -> dict[str, Any]:
+    outputs = len(index.times)
+    basis = sparse.eye_array(outputs, format="csr")
+    return {"index": index, "offset": np.zeros(outputs), "basis": basis, "remainder": np.zeros((0, outputs))}

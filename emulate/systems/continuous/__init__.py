@@ -1,0 +1,1 @@
+"""Models in continuous time, for measurements at any times."""

@@ -1,0 +1,1 @@
+"""Models that regress on the latest outputs and inputs."""

@@ -1,0 +1,182 @@
+"""How far back a model of a series looks, and how that is chosen."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from emulate.arrays import Array
+from emulate.errors import InputError
+from emulate.gp.fitting import fit_process
+from emulate.gp.settings import GP
+from emulate.labels.messages import warn
+from emulate.parallel import map_tasks
+from emulate.settings import check_count
+from emulate.state import storable
+from emulate.systems.model import DrivenModel
+from emulate.systems.records import Record
+
+LEAST_ROWS = 10
+MOST_REGRESSORS = 500
+# Lags are chosen by fits to at most this many steps, with at least this many steps for each regressor.
+TRIAL_ROWS, ROWS_PER_REGRESSOR = 300, 4
+TRIAL_SHARE = 0.7
+
+
+def lag_gp() -> GP:
+    """The default for regressions on lags, which are too many and too alike to learn a warp for each."""
+    return GP(warp=False, points=500)
+
+
+@storable("lags")
+@dataclass(frozen=True)
+class Lags:
+    """y[t] depends on this many earlier outputs and errors, on u[t − delay] and on the inputs before it."""
+
+    outputs: int
+    inputs: int
+    delay: int = 0
+    errors: int = 0
+
+    @property
+    def span(self) -> int:
+        """The first step whose past outputs and inputs all lie within a record."""
+        return max(self.outputs, self.inputs + self.delay)
+
+    def width(self, record: Record) -> int:
+        """The number of regressors."""
+        return (self.outputs + self.errors) * record.y.shape[1] + (self.inputs + 1) * record.u.shape[1]
+
+    def ages(self, record: Record) -> Array:
+        """For each regressor, by how many steps it is older than the latest output."""
+        outputs, errors, inputs = (
+            np.arange(count)[::-1] for count in (self.outputs, self.errors, self.inputs + 1)
+        )
+        own = np.repeat(np.concatenate([outputs, errors]), record.y.shape[1])
+        return np.concatenate([own, np.repeat(np.maximum(inputs - 1, 0), record.u.shape[1])])
+
+    def drive(self, u: Array) -> Array:
+        """The inputs that each step depends on. Before a record starts, they are taken to be steady."""
+        padded = np.pad(u, ((self.inputs + self.delay, 0), (0, 0)), mode="edge")
+        return windows(padded, self.inputs + 1)[: len(u)].reshape(len(u), -1)
+
+    def rows(self, records: list[Record], errors: list[Array] | None = None) -> tuple[Array, Array]:
+        """Regressors, in the order of `rollout`, and outputs for every step. NaN marks what is unknown."""
+        regressors = []
+        for record, own in zip(records, errors or [np.zeros_like(each.y) for each in records], strict=True):
+            past = [_before(record.y, self.outputs), _before(own, self.errors), self.drive(record.u)]
+            regressors.append(np.hstack(past))
+            regressors[-1][: self.span] = np.nan
+        return np.vstack(regressors), np.vstack([record.y for record in records])
+
+
+@dataclass(eq=False, repr=False)
+class LaggedModel(DrivenModel):
+    """A model that regresses on the latest outputs and inputs."""
+
+    lags: int | None = None
+    _: KW_ONLY
+    input_lags: int | None = None
+    delay: int = 0
+
+    # The (outputs, inputs) to choose from, simplest first. The long ones of the inputs cover dead times.
+    candidates: ClassVar[tuple[tuple[int, int], ...]] = (
+        (1, 1),
+        (2, 2),
+        (3, 3),
+        (5, 5),
+        (10, 10),
+        (3, 20),
+        (10, 30),
+    )
+
+    @property
+    def lags_(self) -> Lags:
+        """The lags that the fitted model uses."""
+        return self.system_.lags  # type: ignore[attr-defined]
+
+    def _choose_lags(self, records: list[Record], errors: int = 0) -> Lags:
+        check_count("delay", self.delay, 0)
+        for name, least in (("lags", 1), ("input_lags", 0)):
+            if getattr(self, name) is not None:
+                check_count(f"{name}, unless it is None,", getattr(self, name), least)
+        pairs = self.candidates if self.lags is None else [self._given(self.lags)]
+        options = [
+            Lags(own, past if self.input_lags is None else self.input_lags, self.delay) for own, past in pairs
+        ]
+        _refuse_unusable(replace(options[0], errors=errors), records)
+        chosen = best_lags(list(dict.fromkeys(options)), records, self.seed)
+        if short := sum(len(each) <= chosen.span and not np.isnan(each.y).all() for each in records):
+            warn(
+                f"{short} stretches of {chosen.span} steps or fewer are too short for the lags, and were "
+                "left out."
+            )
+        return replace(chosen, errors=errors)
+
+    def _given(self, lags: int) -> tuple[int, int]:
+        return lags, lags
+
+
+def best_lags(options: list[Lags], records: list[Record], seed: int) -> Lags:
+    """The first option whose held-out one-step errors are within a standard error of the best option's."""
+    rows, usable = np.empty(0, dtype=int), []
+    known = np.ones(sum(map(len, records)), dtype=bool)
+    for option in options if len(options) > 1 else []:
+        shared = known & complete(*option.rows(records))
+        if min(TRIAL_SHARE * shared.sum(), TRIAL_ROWS) >= max(
+            LEAST_ROWS, ROWS_PER_REGRESSOR * option.width(records[0])
+        ):
+            known, rows = shared, np.flatnonzero(shared)
+            usable.append(option)
+    if len(usable) < 2:
+        return options[0]
+    rng, cut = np.random.default_rng(seed), int(TRIAL_SHARE * len(rows))
+    kept, held_out = rng.permutation(rows[:cut])[:TRIAL_ROWS], rng.permutation(rows[cut:])[: 10 * TRIAL_ROWS]
+    task = partial(_squared_errors, records, kept, held_out)
+    squares = np.array(map_tasks(task, usable, description="Choosing lags"))
+    # Errors of a thousandth of the spread are as good as none.
+    floor = 1e-6 * np.nanvar(np.vstack([each.y for each in records]), axis=0) + 1e-300
+    losses = ((squares + floor) / (squares.mean(axis=1).min(axis=0) + floor)).sum(axis=2)
+    best = losses[losses.mean(axis=1).argmin()]
+    close = losses.mean(axis=1) - best.mean() <= best.std() / np.sqrt(len(best)) + 0.02 * best.mean()
+    return usable[int(close.argmax())]
+
+
+def complete(x: Array, y: Array) -> Array:
+    """Which rows have no gaps."""
+    return ~np.isnan(x.sum(axis=1) + y.sum(axis=1))
+
+
+def require_rows(count: int, lags: Lags) -> None:
+    """Refuse a fit to too few steps."""
+    if count < LEAST_ROWS:
+        raise InputError(
+            f"Too few steps: {count} are measured together with the {lags.span} before them, and a fit needs "
+            f"at least {LEAST_ROWS}. Give a longer record or fewer lags; NOE copes best with many gaps."
+        )
+
+
+def windows(values: Array, length: int) -> Array:
+    """Every stretch (..., starts, length, k) of consecutive rows of (..., T, k), without a copy."""
+    return np.swapaxes(sliding_window_view(values, length, axis=-2), -1, -2)
+
+
+def _before(values: Array, lags: int) -> Array:
+    return windows(np.pad(values, ((lags, 0), (0, 0))), lags)[:-1].reshape(len(values), -1)
+
+
+def _refuse_unusable(lags: Lags, records: list[Record]) -> None:
+    if (width := lags.width(records[0])) > MOST_REGRESSORS:
+        raise InputError(
+            f"These lags of {records[0].u.shape[1]} inputs and {records[0].y.shape[1]} outputs make "
+            f"{width:,} regressors, past the limit of {MOST_REGRESSORS}. Check that time runs down the "
+            "rows, use fewer lags, or emulate a field with Dynamic."
+        )
+    require_rows(sum(max(len(record) - lags.span, 0) for record in records), lags)
+
+
+def _squared_errors(records: list[Record], kept: Array, held_out: Array, lags: Lags) -> Array:
+    x, y = lags.rows(records)
+    return (fit_process(lag_gp(), x[kept], y[kept]).mean(x[held_out]) - y[held_out]) ** 2

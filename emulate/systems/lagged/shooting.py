@@ -1,0 +1,239 @@
+"""Training on multi-step error: damped Gauss-Newton steps on simulations of short segments.
+
+Shapes: c members, m segments of T steps, k outputs, and w = k · b weights. All values are standardised.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal
+
+from emulate.arrays import Array, blocks
+from emulate.gp.dynamics.moments import linear_response
+from emulate.gp.dynamics.rollout import rollout, starting_at
+from emulate.progress import progress
+from emulate.systems.lagged.committee import Committee
+from emulate.systems.lagged.lags import Lags, windows
+from emulate.systems.records import Record
+
+# Simulations are held within this many standard deviations, and their derivatives within the second.
+LIMIT, RESPONSE_LIMIT = 100.0, 1e6
+MOST_AMPLITUDE = 100.0
+LEAST_NOISE = 1e-10
+GROWTH = 4
+EARLY_ITERATIONS, LAST_ITERATIONS = 3, 10
+TRIALS = 4
+TOLERANCE = 0.05
+BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Stretches of the records, each to be simulated from the outputs measured before it."""
+
+    past: Array  # (m, lags, k), or (c, m, lags, k)
+    drive: Array  # (m, T, a)
+    targets: Array  # (m, T, k), NaN in gaps and past a record's end
+    colour: Array | float = 0.0  # (k,) how much of each error is expected to carry over to the next step
+
+    @classmethod
+    def cut(cls, records: list[Record], lags: Lags, horizon: int) -> "Segments":
+        """Segments of `horizon` steps. Gaps in the past of one are interpolated."""
+        parts, beyond = [], ((0, horizon), (0, 0))
+        for record in records:
+            if len(first := starts(record, lags, horizon)):
+                past = windows(_interpolated(record.y), lags.outputs)[first - lags.outputs]
+                drive = windows(np.pad(lags.drive(record.u), beyond, mode="edge"), horizon)[first]
+                targets = windows(np.pad(record.y, beyond, constant_values=np.nan), horizon)[first]
+                parts.append((past, drive, targets))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def __getitem__(self, rows: slice) -> "Segments":
+        return Segments(self.past[rows], self.drive[rows], self.targets[rows], self.colour)
+
+    @property
+    def counts(self) -> Array:
+        """How often each output is measured, and at least one."""
+        return np.maximum((~np.isnan(self.targets)).sum(axis=(0, 1)), 1)
+
+    def simulate(self, committee: Committee, measured: Array | None = None) -> Array:
+        """The (c, m, T, k) outputs of every member."""
+        past = starting_at(self.past, len(committee))
+        return rollout(committee, past, self.drive, measured=measured, limits=(-LIMIT, LIMIT)).values
+
+    def linearised(self, committee: Committee, values: Array) -> tuple[Array, Array]:
+        """Along simulated `values`: the basis (c, m, T, b), and the slopes (c, m, T, k, lags · k)."""
+        lags, shape = self.past.shape[-2], values.shape[:3]
+        whole = np.concatenate([starting_at(self.past, len(values)).values, values], axis=2)
+        earlier = windows(whole, lags)[:, :, :-1].reshape(*shape, -1)
+        x = np.concatenate([earlier, np.broadcast_to(self.drive, (*shape, self.drive.shape[2]))], axis=3)
+        basis, slopes = committee.linearised(x.reshape(len(x), -1, x.shape[3]), earlier.shape[3])
+        return basis.reshape(*shape, -1), slopes.reshape(*values.shape, -1) * (np.abs(values) < LIMIT)[
+            ..., None
+        ]
+
+    def errors(self, values: Array) -> Array:
+        """Measured less simulated, less what carries over from the step before; zero in the gaps."""
+        return self.whitened((np.nan_to_num(self.targets) - values)[..., None])[..., 0]
+
+    def whitened(self, series: Array) -> Array:
+        """The new part of each measured step of (c, m, T, k, j) series, which are overwritten."""
+        measured = ~np.isnan(self.targets)[..., None]
+        series *= measured
+        if np.any(self.colour):
+            colour, follows = np.reshape(self.colour, (-1, 1)), np.roll(measured, 1, axis=1)
+            follows[:, 0] = False
+            series[:, :, 1:] -= colour * series[:, :, :-1]
+            series *= measured * np.where(follows, 1, np.sqrt(1 - colour**2))
+        return series
+
+
+def starts(record: Record, lags: Lags, horizon: int) -> Array:
+    """The steps at which segments start: as early as can be, but always right after a measurement."""
+    possible = np.flatnonzero(~np.isnan(record.y[:-1]).all(axis=1)) + 1
+    chosen, time = [], lags.span
+    while (at := np.searchsorted(possible, time)) < len(possible):
+        chosen.append(possible[at])
+        time = possible[at] + horizon
+    return np.array(chosen, dtype=int)
+
+
+class Trained(NamedTuple):
+    """A committee at the mode of its weights, with their Laplace approximation."""
+
+    committee: Committee
+    roots: Array  # (c, w, w) factors of the posterior covariance
+    optimism: Array  # (c, k) the share of the noise variance that the fit absorbed
+
+    def chosen(self, members: Array | slice) -> "Trained":
+        return Trained(self.committee[members], self.roots[members], self.optimism[members])
+
+    def joined(self, other: "Trained") -> "Trained":
+        arrays = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
+        return Trained(self.committee.joined(other.committee), *arrays)
+
+
+def lengthen(committee: Committee, records: list[Record], lags: Lags, first: int, last: int) -> Trained:
+    """Train on ever longer horizons from `first` to `last`, so that each fit starts near its optimum."""
+    horizons = [first * GROWTH**stage for stage in range(last.bit_length())]
+    horizons = [horizon for horizon in horizons if 2 * horizon < last]
+    with progress("Training", len(horizons) + 1) as advance:
+        for horizon in horizons:
+            committee = train(committee, Segments.cut(records, lags, horizon), EARLY_ITERATIONS).committee
+            advance()
+        return train(committee, Segments.cut(records, lags, last), LAST_ITERATIONS)
+
+
+def train(committee: Committee, segments: Segments, iterations: int) -> Trained:
+    """Lower the simulation error plus the prior's penalty; set amplitudes by the evidence (MacKay)."""
+    values = segments.simulate(committee)
+    counts, damping = segments.counts, np.zeros(len(committee))
+    for _ in range(iterations):
+        errors = segments.errors(values)
+        # Errors that persist say less than as many independent ones would.
+        persistence = np.maximum(committee.tempers[:, None] * correlation_time(errors), 1)
+        noise = np.maximum((errors**2).sum(axis=(1, 2)) / counts, LEAST_NOISE) * persistence
+        if not committee.weights.any():
+            noise = 0.01 * noise  # Untrained members' errors are the whole signal, not noise.
+        curvature, pull = _normal_equations(committee, segments, values, noise)
+        spreads, shape = committee.spreads.reshape(len(committee), -1), committee.weights.shape
+        strengths, axes = np.linalg.eigh(spreads[:, :, None] * curvature * spreads[:, None])
+        strengths = np.maximum(strengths, 0)
+        descent = spreads * pull - committee.weights.reshape(spreads.shape) / spreads
+        moves = _Moves(spreads[:, :, None] * axes, (descent[:, None] @ axes)[:, 0], strengths)
+        aim = committee.weights + moves.of(np.arange(len(committee)), 0 * damping).reshape(shape)
+        committee, gains = _descend(committee, segments, values, noise, moves, damping)
+        determined = (axes**2 @ (strengths / (1 + strengths))[..., None]).reshape(shape)
+        committee = _with_amplitudes(committee, aim, determined)
+        if gains.max() < TOLERANCE:
+            break
+    roots = moves.axes / np.sqrt(1 + strengths)[:, None]
+    return Trained(committee, roots, determined.sum(axis=2) * persistence / counts)
+
+
+def correlation_time(errors: Array) -> Array:
+    """(c, k) the sum of the autocorrelation of errors (c, m, T, k), out to where it first turns negative."""
+    series = errors.reshape(len(errors), -1, errors.shape[3])
+    products = signal.fftconvolve(series, series[:, ::-1], axes=1)[:, series.shape[1] - 1 :]
+    positive = np.logical_and.accumulate(products > 0, axis=1)
+    return np.maximum(2 * (products * positive).sum(axis=1) / (products[:, 0] + 1e-300) - 1, 1)
+
+
+class _Moves(NamedTuple):
+    """The Gauss-Newton step, along axes on which the prior and the curvature are both diagonal."""
+
+    axes: Array
+    descent: Array
+    strengths: Array
+
+    def of(self, members: Array, damping: Array) -> Array:
+        lengths = self.descent[members] / (self.strengths[members] + 1 + damping[members, None])
+        return (self.axes[members] @ lengths[..., None])[..., 0]
+
+
+def _normal_equations(
+    committee: Committee, segments: Segments, values: Array, noise: Array
+) -> tuple[Array, Array]:
+    """JᵀJ and Jᵀ(errors), both over the noise, where J is the response of the simulation to the weights."""
+    count, length, steps, outputs = values.shape
+    width = committee.weights[0].size
+    curvature, pull = np.zeros((count, width, width)), np.zeros((count, width))
+    for rows in blocks(length, count * steps * outputs * width, BLOCK_VALUES):
+        part, own = segments[rows], values[:, rows]
+        basis, slopes = part.linearised(committee, own)
+        pushes = (basis[:, :, :, None, None] * np.eye(outputs)[..., None]).reshape(*own.shape, width)
+        response = linear_response(slopes, pushes, np.zeros((count, *part.past.shape, width)), RESPONSE_LIMIT)
+        scale = (np.abs(own) < LIMIT) / np.sqrt(noise)[:, None, None]
+        response = (part.whitened(response) * scale[..., None]).reshape(count, -1, width)
+        curvature += response.mT @ response
+        pull += ((part.errors(own) * scale).reshape(count, 1, -1) @ response)[:, 0]
+    return curvature, pull
+
+
+def _descend(
+    committee: Committee, segments: Segments, values: Array, noise: Array, moves: _Moves, damping: Array
+) -> tuple[Committee, Array]:
+    """Move each member downhill, damping its step until that succeeds. Updates `values` and `damping`."""
+
+    def height(members: Committee, simulated: Array, variance: Array) -> Array:
+        misfit = ((segments.errors(simulated) ** 2).sum(axis=(1, 2)) / variance).sum(axis=1)
+        return 0.5 * (misfit + ((members.weights / members.spreads) ** 2).sum(axis=(1, 2)))
+
+    before, gains = height(committee, values, noise), np.zeros(len(committee))
+    weights, waiting = committee.weights.copy(), np.arange(len(committee))
+    for _ in range(TRIALS):
+        trial = committee[waiting]
+        trial = replace(
+            trial, weights=trial.weights + moves.of(waiting, damping).reshape(trial.weights.shape)
+        )
+        simulated = segments.simulate(trial)
+        gained = before[waiting] - height(trial, simulated, noise[waiting])
+        better = gained > 0
+        moved = waiting[better]
+        weights[moved], values[moved], gains[moved] = trial.weights[better], simulated[better], gained[better]
+        damping[waiting] = np.where(better, damping[waiting] / 8, np.maximum(10 * damping[waiting], 1))
+        if not len(waiting := waiting[gained < -TOLERANCE]):
+            break
+    gains[waiting] = np.inf  # They have yet to find a step short enough.
+    return replace(committee, weights=weights), gains
+
+
+def _with_amplitudes(committee: Committee, weights: Array, determined: Array) -> Committee:
+    part = committee.nonlinear
+    squares, counts = (weights[..., part] ** 2).sum(axis=2), determined[..., part].sum(axis=2)
+    amplitudes = np.clip(
+        np.sqrt(squares / (counts + 1e-9)), committee.least_amplitudes[:, None], MOST_AMPLITUDE
+    )
+    spreads = committee.spreads.copy()
+    spreads[..., part] = amplitudes[..., None]
+    return replace(committee, spreads=spreads)
+
+
+def _interpolated(y: Array) -> Array:
+    """Outputs that a record never measures are put at their mean, which is zero."""
+    steps, filled = np.arange(len(y)), np.zeros_like(y)
+    for column, known in enumerate(~np.isnan(y.T)):
+        if known.any():
+            filled[:, column] = np.interp(steps, steps[known], y[known, column])
+    return filled

@@ -1,0 +1,1 @@
+"""`StateSpace`, with hidden or with measured states."""

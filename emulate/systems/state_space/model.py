@@ -1,0 +1,168 @@
+"""next state = f(state, input) + noise and output = g(state, input) + noise, with GP priors on f and g."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from emulate.errors import InputError
+from emulate.gp.dynamics.basis import BASES
+from emulate.gp.dynamics.surfaces import require_surfaces
+from emulate.gp.hidden_states.candidates import Shape
+from emulate.gp.hidden_states.learners import LEARNERS
+from emulate.gp.settings import GP
+from emulate.labels.prediction import Prediction
+from emulate.parallel import single_threaded
+from emulate.settings import check_choice, check_count
+from emulate.state import storable
+from emulate.systems.continuous.model import hidden_channels
+from emulate.systems.model import DrivenModel, read_training
+from emulate.systems.records import Channels, Record, times_of
+from emulate.systems.state_space.filtering import StateSystem
+from emulate.systems.state_space.hidden import HiddenSystem, Plan
+from emulate.systems.state_space.observed import ObservedSystem, StateRecord
+
+STATES = 4
+# The kernel's length, over the typical distance of a standardised state and input from their mean.
+LENGTH = 1.118
+LEAST_STEPS, MOST_STEPS = 20, 200_000
+MOST_WEIGHTS, MOST_PARTICLE_VALUES = 2500, 50_000_000
+
+
+@storable("state_space")
+@dataclass(eq=False, repr=False)
+class StateSpace(DrivenModel):
+    """A nonlinear state-space model. Its states are hidden, unless `fit` is given them.
+
+    Parameters
+    ----------
+    states
+        How many hidden states. None takes four, or as many as there are outputs if that is more.
+    learning
+        "gibbs" (particle Gibbs, drawing f), "marginal" (the same with f integrated out), "saem" (particle
+        stochastic-approximation EM) or "variational".
+    basis, features
+        Represent the GPs by this many "inducing" points or "fourier" features.
+    output
+        "learned" for an unknown g; "identity" if the outputs are the first states plus noise.
+    sweeps, particles
+        Of the particle filter. None suits them to the way of learning and the length of the record.
+    gp
+        The regressions, if the states are measured. With hidden states only its kernel is used.
+    """
+
+    states: int | None = None
+    _: KW_ONLY
+    learning: str = "gibbs"
+    basis: str = "inducing"
+    features: int = 32
+    output: str = "learned"
+    sweeps: int | None = None
+    particles: int | None = None
+    gp: GP = field(default_factory=lambda: GP(mean="linear", warp=False))
+    states_: Channels = field(init=False)
+    system_: StateSystem = field(init=False)
+
+    def fit(self, u: Any, y: Any, states: Any = None) -> Self:
+        """Learn from one record, or from lists of records. Give `states` too if they were measured."""
+        inputs, outputs, records, step = read_training(u, y)
+        if states is None:
+            self._fit(inputs, outputs, records, step)
+            self.states_ = hidden_channels(outputs, "state", self._count(outputs.layout.size))
+            return self
+        _, channels, measured, _ = read_training(u, states, "states")
+        if self.states not in (None, channels.layout.size):
+            raise InputError(
+                f"The model has states={self.states}, but {channels.layout.size} were given. Drop the option."
+            )
+        joined = [StateRecord(each.u, each.y, own.y) for each, own in zip(records, measured, strict=True)]
+        self._fit(inputs, outputs, list(joined), step)
+        self.states_ = channels
+        return self
+
+    def filter(self, u: Any, y: Any) -> Prediction:
+        """Each state, given the outputs up to its time."""
+        return self._estimate(u, y, smoothed=False)
+
+    def smooth(self, u: Any, y: Any) -> Prediction:
+        """Each state, given all the outputs."""
+        return self._estimate(u, y, smoothed=True)
+
+    def transition(self, states: Any, u: Any) -> Prediction:
+        """The next state, noise included, after each row of `states` and `u`."""
+        self._require_fitted()
+        values, drive = replace(self.states_, role="states").read(states), self.inputs_.read(u)
+        if len(values) != len(drive) or np.isnan(values).any() or np.isnan(drive).any():
+            raise InputError("transition needs a row of u for each row of states, and no gaps in either.")
+        with single_threaded():
+            return self.states_.prediction(times_of(states), *self.system_.transition(values, drive))
+
+    def _estimate(self, u: Any, y: Any, smoothed: bool) -> Prediction:
+        self._require_fitted()
+        records, timelines = self._read(u, y)
+        if len(records) > 1:
+            raise InputError(f"States are estimated for one record at a time; got {len(records)}.")
+        with single_threaded():
+            mean, variance = self.system_.states(records[0], smoothed)
+        return self.states_.prediction(
+            timelines[0].times, mean[timelines[0].steps], variance[timelines[0].steps]
+        )
+
+    def _learn(self, records: list[Record]) -> StateSystem:
+        if not isinstance(self.gp, GP):
+            raise InputError(f"gp must be an emulate.GP; got {self.gp!r}.")
+        require_surfaces(self.gp, "StateSpace")
+        if measured := [each for each in records if isinstance(each, StateRecord)]:
+            return ObservedSystem.learn(measured, self.gp, self.seed)
+        self._check_options()
+        rng, states = np.random.default_rng(self.seed), self._count(records[0].y.shape[1])
+        length = LENGTH * np.sqrt(states + records[0].u.shape[1])
+        basis = partial(
+            BASES[self.basis].covering, size=self.features, kernel=self.gp.kernel, length=length, rng=rng
+        )
+        shape = Shape(states, self.output == "learned", basis)
+        self._check_size(records, shape)
+        return HiddenSystem.learn(
+            records, Plan(shape, LEARNERS[self.learning], self.sweeps, self.particles), rng
+        )
+
+    def _count(self, outputs: int) -> int:
+        return self.states or max(STATES, outputs)
+
+    def _check_options(self) -> None:
+        check_choice("learning", self.learning, LEARNERS)
+        check_choice("basis", self.basis, BASES)
+        check_choice("output", self.output, ("learned", "identity"))
+        check_count("features", self.features)
+        for name, least in (("states", 1), ("sweeps", 1), ("particles", 2)):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+
+    def _check_size(self, records: list[Record], shape: Shape) -> None:
+        steps, inputs, outputs = sum(map(len, records)), records[0].u.shape[1], records[0].y.shape[1]
+        if not shape.augmented and shape.states < outputs:
+            raise InputError(
+                f"With output='identity' each output is a state, so states must be at least {outputs}."
+            )
+        useful = sum(np.count_nonzero(~np.isnan(each.y[1:]).all(axis=1)) for each in records)
+        if useful < LEAST_STEPS + shape.states:
+            raise InputError(
+                f"Only {useful} measured steps follow another, and {shape.states} states need at least "
+                f"{LEAST_STEPS + shape.states}. Give a longer record."
+            )
+        y = np.vstack([each.y for each in records])
+        if (flat := np.fmax.reduce(y) == np.fmin.reduce(y)).any():
+            raise InputError(f"Column {flat.argmax()} of y is constant, so it shows no state. Leave it out.")
+        most = min(MOST_STEPS, MOST_PARTICLE_VALUES // (shape.states + outputs) // (self.particles or 16))
+        if steps > most:
+            raise InputError(
+                f"y has {steps:,} steps, past this model's limit of {most:,}. Give a part, or use NOE."
+            )
+        if (
+            weights := (shape.states + outputs) * (shape.states + inputs + outputs + self.features)
+        ) > MOST_WEIGHTS:
+            raise InputError(
+                f"The model would have {weights:,} weights, past the limit of {MOST_WEIGHTS:,}. Check that "
+                "time runs down the rows, or use fewer states, features or outputs."
+            )
