@@ -9,11 +9,11 @@ import pandas as pd
 from emulate.arrays import Array
 from emulate.diagnostics.scores import score
 from emulate.labels.nonlinear import Transformed
-from emulate.labels.predicting import Query
+from emulate.labels.query import Query
 from emulate.labels.scenarios import core_of
 from emulate.parallel import single_threaded
 from emulate.strategies.contract import Posterior, Training
-from emulate.strategies.trajectories import Trajectories
+from emulate.strategies.dynamic.trajectories import Trajectories
 
 HEADING = "One step ahead"
 

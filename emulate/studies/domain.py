@@ -9,7 +9,7 @@ import pandas as pd
 
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
-from emulate.ensembles.space import Space
+from emulate.ensembles.planning.space import Space
 from emulate.errors import InputError
 from emulate.labels.inputs import InputLayout
 from emulate.labels.outputs import OutputLayout

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import emulate as em
 from emulate.strategies.contract import dense
-from emulate.studies import misfit
+from emulate.studies.observed import misfit
 from tests.studies.known import known, runs, series
 
 TRUTH = pd.DataFrame({"a": [0.35], "b": [0.6]})

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import special
 
 from emulate.arrays import Array, blocks
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 from emulate.strategies.contract import VALUES_PER_BLOCK, dense
-from emulate.studies.misfit import Misfit, Whitener, project
-from emulate.studies.observations import describe
-from emulate.studies.wave import FIELD_LEVEL, SIGMAS, Wave
+from emulate.studies.matching.wave import FIELD_LEVEL, SIGMAS, Wave
+from emulate.studies.observed.misfit import Misfit, Whitener, project
+from emulate.studies.observed.observations import describe
 
 MOST_LISTED = 20
 # A discrepancy that let the best point only just pass would leave no region around it.

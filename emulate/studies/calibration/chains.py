@@ -9,7 +9,7 @@ from scipy import linalg
 
 from emulate.arrays import Array
 from emulate.progress import progress
-from emulate.studies.population import Function, propose
+from emulate.studies.observed.population import Function, propose
 
 FIRST_STEPS = 100
 GROWTH = 1.5

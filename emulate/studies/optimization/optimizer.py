@@ -11,21 +11,21 @@ import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.ensembles.designs import appended, fill_gaps, latin_hypercube
 from emulate.ensembles.ensemble import RUN, Ensemble
-from emulate.ensembles.records import as_dataset, as_record
-from emulate.ensembles.running import Simulator, checked_design, name_of, runner_for
-from emulate.ensembles.space import Space
-from emulate.ensembles.store import Outcome, Store, design_difference
+from emulate.ensembles.planning.designs import appended, fill_gaps, latin_hypercube
+from emulate.ensembles.planning.space import Space
+from emulate.ensembles.running.records import as_dataset, as_record
+from emulate.ensembles.running.runner import Simulator, checked_design, name_of, runner_for
+from emulate.ensembles.running.store import Outcome, Store, design_difference
 from emulate.errors import InputError
-from emulate.labels.pairing import pair
-from emulate.labels.wording import warn
+from emulate.labels.messages import warn
+from emulate.labels.training.pairing import pair
 from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_choice, check_count
-from emulate.studies.acquisition import LEAST_RUNS, Evidence, propose
-from emulate.studies.goal import Goal, Limits, Quantity
-from emulate.studies.optimum import STATUS_COLUMNS, Optimum
+from emulate.studies.optimization.acquisition import LEAST_RUNS, Evidence, propose
+from emulate.studies.optimization.goal import Goal, Limits, Quantity
+from emulate.studies.optimization.optimum import STATUS_COLUMNS, Optimum
 
 MAX_BATCH = 256
 TOLD_FAILED = Failure("reported as failed")

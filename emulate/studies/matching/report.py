@@ -15,11 +15,11 @@ from emulate.arrays import Array
 from emulate.diagnostics.drawing import panels
 from emulate.diagnostics.maps import draw_field
 from emulate.diagnostics.page import Block, Page, Section
-from emulate.studies.misfit import Misfit
-from emulate.studies.pairs import bin_edges, draw_pairs, places, shown_inputs
+from emulate.studies.observed.figures import bin_edges, draw_pairs, places, shown_inputs
+from emulate.studies.observed.misfit import Misfit
 
 if TYPE_CHECKING:
-    from emulate.studies.matching import HistoryMatch
+    from emulate.studies.matching.match import HistoryMatch
 
 BINS = 14
 COLOURS = "RdBu_r"

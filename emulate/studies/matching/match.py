@@ -12,18 +12,18 @@ import pandas as pd
 
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
-from emulate.ensembles.designs import appended, sobol_points
-from emulate.ensembles.space import Categories, Space
+from emulate.ensembles.planning.designs import appended, sobol_points
+from emulate.ensembles.planning.space import Categories, Space
 from emulate.errors import InputError
-from emulate.labels.pairing import point_labels
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
+from emulate.labels.training.pairing import point_labels
 from emulate.settings import check_count
-from emulate.studies.conflict import Conflict
 from emulate.studies.domain import Domain, quantile_table, whole_seed, within
-from emulate.studies.misfit import Misfit
-from emulate.studies.observations import Observations
-from emulate.studies.population import SWEEPS, Population, below, descend, stir
-from emulate.studies.wave import Wave
+from emulate.studies.matching.conflict import Conflict
+from emulate.studies.matching.wave import Wave
+from emulate.studies.observed.misfit import Misfit
+from emulate.studies.observed.observations import Observations
+from emulate.studies.observed.population import SWEEPS, Population, below, descend, stir
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -169,13 +169,13 @@ class HistoryMatch:
 
     def plot(self, inputs: Sequence[str] | None = None) -> "Figure":
         """The pairs plot: where the region lies, and the least implausibility behind each pair of inputs."""
-        from emulate.studies.matching_report import pairs
+        from emulate.studies.matching.report import pairs
 
         return pairs(self, inputs)
 
     def to_html(self, path: str | PathLike[str], title: str = "History matching") -> Path:
         """Write a self-contained report."""
-        from emulate.studies.matching_report import page
+        from emulate.studies.matching.report import page
 
         return page(self, title).write(path)
 

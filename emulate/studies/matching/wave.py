@@ -13,8 +13,8 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
 from emulate.studies.domain import Domain, within
-from emulate.studies.misfit import Misfit
-from emulate.studies.observations import Observations
+from emulate.studies.observed.misfit import Misfit
+from emulate.studies.observed.observations import Observations
 
 METHODS = ("pointwise", "field")
 SIGMAS = 3.0

@@ -16,16 +16,16 @@ from emulate.emulator import Emulator
 from emulate.errors import InputError
 from emulate.labels.forcing import split_forcing
 from emulate.labels.grids import describe_axis
-from emulate.labels.intake import Batch
-from emulate.labels.lineage import Lineage
-from emulate.labels.pairing import pair
+from emulate.labels.messages import listing
 from emulate.labels.scenarios import numbered
-from emulate.labels.wording import listing
+from emulate.labels.training.fitting import Lineage
+from emulate.labels.training.pairing import pair
+from emulate.labels.training.preparation import Batch
 from emulate.progress import progress
 from emulate.settings import check_count
 from emulate.strategies.contract import Strategy
 from emulate.strategies.names import CLASS_NAMES, resolve
-from emulate.studies.ranking import Comparison, Entry, rank
+from emulate.studies.comparison.ranking import Comparison, Entry, rank
 
 # Unless it is asked for by name, a strategy is left out if its fits would take longer than this.
 PATIENCE_SECONDS = 120

@@ -9,8 +9,8 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.labels.messages import warn
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.wording import warn
 
 # Even an exact observation may have passed through single precision.
 ROUND_OFF = 1e-7

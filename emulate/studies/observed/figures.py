@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from emulate.arrays import Array
 from emulate.diagnostics.drawing import BLUE, GREY, PAGE_INCHES, label, panels, plain
 from emulate.errors import InputError
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 from emulate.studies.domain import Domain
 
 SHOWN_INPUTS, MOST_INPUTS = 6, 12

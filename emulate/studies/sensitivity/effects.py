@@ -6,7 +6,7 @@ from emulate.arrays import Array
 from emulate.parallel import single_threaded
 from emulate.strategies.contract import Moments
 from emulate.studies.domain import Domain
-from emulate.studies.variances import Decomposition, central
+from emulate.studies.sensitivity.variances import Decomposition, central
 
 AVERAGED_POINTS, DRAWN_POINTS = 256, 32
 

@@ -76,7 +76,7 @@ class Comparison(pd.DataFrame):
 
     def chart(self) -> "Figure":
         """Bars of error, CRPS, coverage and time, with a row for each derived output."""
-        from emulate.studies.ranking_report import chart
+        from emulate.studies.comparison.report import chart
 
         return chart(self)
 
@@ -84,7 +84,7 @@ class Comparison(pd.DataFrame):
         self, path: str | PathLike[str], title: str = "Comparison of strategies", notes: Any = ()
     ) -> Path:
         """Write a self-contained HTML page, conclusion first. `notes` are lines of your own to include."""
-        from emulate.studies.ranking_report import page
+        from emulate.studies.comparison.report import page
 
         return page(self, title, [notes] if isinstance(notes, str) else list(notes)).write(path)
 

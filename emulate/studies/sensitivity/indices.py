@@ -14,16 +14,16 @@ from scipy import special
 
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
-from emulate.ensembles.designs import sobol_points
+from emulate.ensembles.planning.designs import sobol_points
 from emulate.errors import InputError
+from emulate.labels.messages import listing
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.prediction import Interval, Prediction, probability
-from emulate.labels.wording import listing
 from emulate.settings import check_choice, check_count
 from emulate.strategies.contract import Grid
 from emulate.studies.domain import Domain, whole_seed
-from emulate.studies.effects import main_effect
-from emulate.studies.variances import BATCHES, Decomposition, Response, Terms, pooling_matrix
+from emulate.studies.sensitivity.effects import main_effect
+from emulate.studies.sensitivity.variances import BATCHES, Decomposition, Response, Terms, pooling_matrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -188,7 +188,7 @@ class Sensitivity:
 
     def plot(self, kind: str = "bars", variable: str | None = None) -> "Figure":
         """Ranked "bars", indices stacked over "time", a "map" of the dominant input, or main "effects"."""
-        from emulate.studies.sensitivity_report import PLOTS
+        from emulate.studies.sensitivity.report import PLOTS
 
         check_choice("kind", kind, PLOTS)
         name = self._layout.names[0] if variable is None else variable
@@ -197,7 +197,7 @@ class Sensitivity:
 
     def to_html(self, path: str | PathLike[str], title: str = "Sensitivity to the inputs") -> Path:
         """Write a self-contained report."""
-        from emulate.studies.sensitivity_report import page
+        from emulate.studies.sensitivity.report import page
 
         return page(self, title).write(path)
 

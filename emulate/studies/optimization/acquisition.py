@@ -13,10 +13,10 @@ from scipy import special
 from scipy.spatial import KDTree
 
 from emulate.arrays import Array
-from emulate.ensembles.designs import fill_gaps, sobol_points
-from emulate.ensembles.space import Space
+from emulate.ensembles.planning.designs import fill_gaps, sobol_points
+from emulate.ensembles.planning.space import Space
 from emulate.parallel import single_threaded
-from emulate.studies.surrogate import Surrogate
+from emulate.studies.optimization.surrogate import Surrogate
 
 LEAST_RUNS = 5
 # Refitting after every run must stay cheap, so a large start is thinned to this many runs.

@@ -17,7 +17,7 @@ from emulate.labels.nonlinear import Sampled, pointwise
 from emulate.parallel import map_threads, single_threaded
 from emulate.strategies.contract import VALUES_PER_BLOCK, Moments, Posterior, dense
 from emulate.studies.domain import Domain
-from emulate.studies.observations import ROUND_OFF, Observations
+from emulate.studies.observed.observations import ROUND_OFF, Observations
 
 POINTS_PER_BLOCK = 1024
 # Where moments can only come from draws, a study takes this many at each point.

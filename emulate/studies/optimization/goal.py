@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.ensembles.fingerprints import fingerprint
+from emulate.ensembles.checks.fingerprints import fingerprint
 from emulate.errors import InputError
 
 # The name of an output, a function of one run's Dataset, or True for the simulator's only output.

@@ -13,11 +13,11 @@ from emulate.diagnostics.drawing import BLUE, GREY, draw_bars, draw_series, labe
 from emulate.diagnostics.maps import draw_field, is_picture, kind_of, picture_dims
 from emulate.diagnostics.page import Block, Page, Section
 from emulate.errors import InputError
-from emulate.labels.wording import listing
-from emulate.studies.effects import main_effect
+from emulate.labels.messages import listing
+from emulate.studies.sensitivity.effects import main_effect
 
 if TYPE_CHECKING:
-    from emulate.studies.sensitivity import Sensitivity
+    from emulate.studies.sensitivity.indices import Sensitivity
 
 PARAMETER = "parameter"
 # Grey is kept for the inputs beyond these.

@@ -14,17 +14,17 @@ from scipy import special
 
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
-from emulate.ensembles.designs import sobol_points
+from emulate.ensembles.planning.designs import sobol_points
 from emulate.errors import InputError
+from emulate.labels.messages import warn
 from emulate.labels.prediction import Prediction, probability
-from emulate.labels.wording import warn
 from emulate.parallel import single_threaded
 from emulate.settings import check_count
-from emulate.studies.chains import LEAST_EFFECTIVE, MOST_R_HAT, Chains, run_chains
+from emulate.studies.calibration.chains import LEAST_EFFECTIVE, MOST_R_HAT, Chains, run_chains
 from emulate.studies.domain import Domain, quantile_table, whole_seed
-from emulate.studies.misfit import SCALES, Misfit
-from emulate.studies.observations import Observations
-from emulate.studies.population import Population, temper
+from emulate.studies.observed.misfit import SCALES, Misfit
+from emulate.studies.observed.observations import Observations
+from emulate.studies.observed.population import Population, temper
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -217,13 +217,13 @@ class Calibration:
 
     def plot(self, inputs: Sequence[str] | None = None) -> "Figure":
         """The posterior of each input against its prior, and of each pair."""
-        from emulate.studies.calibration_report import pairs
+        from emulate.studies.calibration.report import pairs
 
         return pairs(self, inputs)
 
     def to_html(self, path: str | PathLike[str], title: str = "Calibration") -> Path:
         """Write a self-contained report."""
-        from emulate.studies.calibration_report import page
+        from emulate.studies.calibration.report import page
 
         return page(self, title).write(path)
 

@@ -12,7 +12,7 @@ from emulate.diagnostics.scores import NOMINAL
 from emulate.diagnostics.verdict import OVERCONFIDENT, VALID
 
 if TYPE_CHECKING:
-    from emulate.studies.ranking import Comparison
+    from emulate.studies.comparison.ranking import Comparison
 
 COLOURS = {VALID: BLUE, OVERCONFIDENT: ORANGE}
 COLUMNS = ["nrmse", "crps", "coverage", "verdict"]

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 
 from emulate.diagnostics.drawing import label, panels
 from emulate.diagnostics.page import Page, Section
-from emulate.studies.matching_report import fit_section
-from emulate.studies.pairs import bin_edges, draw_pairs, shown_inputs
+from emulate.studies.matching.report import fit_section
+from emulate.studies.observed.figures import bin_edges, draw_pairs, shown_inputs
 
 if TYPE_CHECKING:
-    from emulate.studies.calibration import Calibration
+    from emulate.studies.calibration.posterior import Calibration
 
 TRACED_CHAINS = 6
 

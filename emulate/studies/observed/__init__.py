@@ -1,0 +1,1 @@
+"""What history matching and calibration share: observations, the misfit to them, and the search for a fit."""
