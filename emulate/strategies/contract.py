@@ -130,6 +130,14 @@ class Posterior(ABC):
         """The (m, k) mean alone. Override where that is cheaper."""
         return self.latent(x).mean
 
+    def central(self, x: Array) -> Array:
+        """The (m, d) best estimate of the outputs, where no uncertainty is wanted; not always their mean."""
+        return self.latent_mean(x) @ self.basis + self.offset
+
+    def quickened(self) -> "Posterior":
+        """Nearly the same posterior, for a search that needs its marginals at many points."""
+        return self
+
     def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
         """`deviations` at known points. Override where knowing them allows an exact draw."""
         return self.deviations(count, rng)(x)
