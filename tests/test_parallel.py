@@ -136,7 +136,7 @@ def test_the_run_of_a_killed_worker_is_made_elsewhere(client, tmp_path):
 
 def test_crashes_time_outs_and_lost_workers_cost_only_their_own_runs(client, tmp_path, monkeypatch):
     # Each of the many restarts would take a second longer.
-    monkeypatch.setattr("emulate.ensembles.running.Preloading", lambda simulator: simulator)
+    monkeypatch.setattr("emulate.ensembles.running.runner.Preloading", lambda simulator: simulator)
 
     def simulator(a):
         if a == 1:
