@@ -1,6 +1,6 @@
 """Hamiltonian Monte Carlo for a smooth density on a box, tuned as it warms up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ ACCEPTANCE = 0.8
 # In standard deviations: a quarter of an orbit, after which a normal density has forgotten its start.
 TRAVEL = np.pi / 2
 MOST_STEPS = 20
+# Chains that need more draws have mostly stuck in a narrow place, so they go on with shorter steps.
+CAUTION = 0.5
 
 
 class State(NamedTuple):
@@ -27,8 +29,11 @@ class State(NamedTuple):
 
 def sample_chains(
     objective: Objective, start: Array, bounds: Array, chains: int, draws: int, rng: np.random.Generator
-) -> Array:
-    """Draws (chains, draws, parameters) from exp(−objective), from scattered points around `start`."""
+) -> Iterator[Array]:
+    """Draws (chains, draws, parameters) from exp(−objective), from scattered points around `start`.
+
+    Each further set goes on from the last, and is twice as long.
+    """
     low, span = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
 
     def state_at(position: Array) -> State:
@@ -43,18 +48,25 @@ def sample_chains(
     centre = special.logit(np.clip((start - low) / span, 0.02, 0.98))
     spread, step = 2 / span, 0.3
     states = [state_at(centre + spread * rng.standard_normal(len(start))) for _ in range(chains)]
-    for stretch, length in enumerate((*WARM_UP, draws)):
-        positions = np.empty((chains, length, len(start)))
-        for turn in range(length):
+
+    def advance(turns: int, tuning: bool) -> Array:
+        nonlocal states, step
+        positions = np.empty((chains, turns, len(start)))
+        for turn in range(turns):
             moves = [_move(state_at, state, step, spread, rng) for state in states]
             states = [state for state, _ in moves]
             positions[:, turn] = [state.position for state in states]
-            if stretch < len(WARM_UP):
+            if tuning:
                 accepted = np.mean([chance for _, chance in moves])
                 step *= np.exp(2 * (accepted - ACCEPTANCE) / np.sqrt(turn + 1))
-        if stretch < len(WARM_UP) - 1:
-            spread = np.sqrt(positions.var(axis=(0, 1)) + 0.01 * spread**2)
-    return low + span * special.expit(positions)
+        return positions
+
+    for turns in WARM_UP[:-1]:
+        spread = np.sqrt(advance(turns, tuning=True).var(axis=(0, 1)) + 0.01 * spread**2)
+    advance(WARM_UP[-1], tuning=True)
+    while True:
+        yield low + span * special.expit(advance(draws, tuning=False))
+        draws, step = 2 * draws, CAUTION * step
 
 
 def _move(

@@ -1,13 +1,15 @@
 """Full Bayes: predictions averaged over samples of the hyperparameters."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import DataWarning, InputError
 from emulate.gp.hamiltonian import sample_chains
 from emulate.gp.model import Model
 from emulate.gp.objective import Objective
@@ -17,6 +19,8 @@ from emulate.state import storable
 CHAINS = 4
 DRAWS = 200
 MEMBERS = 32
+# Chains that fail this check run on for twice as long, and the earlier draws count as warm-up.
+WORST_R_HAT, MOST_ATTEMPTS = 1.05, 3
 MOST_RUNS = 1000
 # The mode's prior is flat in the log rate of an idle input. Times each rate to this power, it is proper.
 RATE_SHAPE = 0.5
@@ -40,22 +44,37 @@ def sample_process(objective: Objective, y: Array, seed: int = 0) -> "MixedProce
         return value - RATE_SHAPE * vector[rates].sum(), gradient
 
     bounds = np.reshape(objective.bounds(), (-1, 2))
-    chains = sample_chains(
+    attempts = sample_chains(
         density, objective.vector(mode), bounds, CHAINS, DRAWS, np.random.default_rng(seed)
     )
-    spacing = CHAINS * DRAWS // MEMBERS
+    for chains in islice(attempts, MOST_ATTEMPTS):
+        if (r_hat := _diagnose(chains).get("r_hat", 1.0)) <= WORST_R_HAT:
+            break
+    else:
+        warnings.warn(
+            f"The hyperparameters' chains disagree (R-hat {r_hat:.2f}), so the error bars are approximate. "
+            "Add runs, or simplify the model with GP(warp=False) or a fixed nugget.",
+            DataWarning,
+            stacklevel=2,
+        )
+    spacing = CHAINS * chains.shape[1] // MEMBERS
     models = tuple(objective.model(vector) for chain in chains for vector in chain[spacing - 1 :: spacing])
     return MixedProcess(mode, objective.x, y, models, chains.astype(np.float32))
 
 
 def convergence(processes: Sequence[Process]) -> dict[str, float]:
     """The worst R-hat and the least effective sample size of any sampled hyperparameter."""
-    chains = [process.chains for process in processes if isinstance(process, MixedProcess)]
-    if not any(each.size for each in chains):
+    found = [_diagnose(process.chains) for process in processes if isinstance(process, MixedProcess)]
+    worst = {"r_hat": max, "effective_samples": min}
+    return {name: pick(each[name] for each in found if each) for name, pick in worst.items() if any(found)}
+
+
+def _diagnose(chains: Array) -> dict[str, float]:
+    if not chains.size:
         return {}
     from arviz_stats.base import array_stats
 
-    samples = np.concatenate(chains, axis=2).transpose(2, 0, 1)
+    samples = chains.transpose(2, 0, 1)
     return {
         "r_hat": float(array_stats.rhat(samples).max()),
         "effective_samples": float(array_stats.ess(samples).min()),

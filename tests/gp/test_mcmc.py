@@ -1,10 +1,11 @@
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from emulate import GP, PCA, InputError, Training
+from emulate import GP, PCA, DataWarning, InputError, Training
 from emulate.gp.fitting import fit_process
 from emulate.gp.hamiltonian import sample_chains
 from emulate.gp.mcmc import MOST_RUNS, convergence
@@ -23,14 +24,11 @@ def mixed():
 def test_chains_draw_from_a_known_density_with_a_wall():
     scales = np.array([0.05, 1.0, 3.0])
     bounds = np.array([(-10, 10), (0, 10), (-20, 20.0)])
-    chains = sample_chains(
-        lambda v: (np.sum((v / scales) ** 2) / 2, v / scales**2),
-        np.ones(3),
-        bounds,
-        4,
-        400,
-        np.random.default_rng(0),
-    )
+
+    def density(vector):
+        return np.sum((vector / scales) ** 2) / 2, vector / scales**2
+
+    _, chains = islice(sample_chains(density, np.ones(3), bounds, 4, 200, np.random.default_rng(0)), 2)
     for draws, exact in zip(
         chains.T / scales[:, None, None], (stats.norm, stats.halfnorm, stats.norm), strict=True
     ):
@@ -92,6 +90,14 @@ def test_summary_reports_convergence_and_sees_chains_that_disagree(mixed):
     apart = convergence([replace(mixed, chains=mixed.chains + np.arange(4)[:, None, None])])
     assert apart["r_hat"] > 1.5
     assert apart["effective_samples"] < 20
+
+
+def test_chains_that_disagree_run_on_and_in_the_end_give_a_warning(monkeypatch):
+    monkeypatch.setattr("emulate.gp.mcmc.DRAWS", 8)
+    monkeypatch.setattr("emulate.gp.mcmc.WORST_R_HAT", 0.5)
+    with pytest.warns(DataWarning, match="chains disagree"):
+        process = fit_process(ONE_LENGTH, X, Y)
+    assert process.chains.shape[1] == len(process.models) == 32
 
 
 def test_a_seed_repeats_the_chains(mixed):
