@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize
 
 from emulate import GP
+from emulate.gp.coupled.objective import CoupledObjective
 from emulate.gp.coupled.smoothing import SmoothedSource
-from emulate.gp.coupled.sources import CoupledObjective, Coupling, Source, as_matrix
+from emulate.gp.coupled.sources import Coupling, Source, as_matrix
 from emulate.gp.fitting import plain_model
 
 

@@ -47,9 +47,21 @@ class SmoothedSource(Source):
         return cls(source.model, source.loadings, offsets, centres, field)
 
     def correlation(self, a: Array, b: Array) -> Array:
-        differences = self.model.features(a)[:, None] - self.model.features(b)
-        overlap, squared, _ = _overlap(self._widths(a), self._widths(b), differences**2)
-        return overlap * self.model.kernel.of_squared(squared)[0]
+        squares = self.model.features(a)[:, None] - self.model.features(b)
+        squares **= 2
+        if len(self.centres):
+            overlap, squared, _ = _overlap(self._widths(a), self._widths(b), squares)
+            return overlap * self.model.kernel.of_squared(squared)[0]
+        # Under constant widths, the order of two outputs does not matter.
+        widths = np.exp(self.offsets)
+        first, second = np.triu_indices(len(widths))
+        inverse = 2 / (widths[first] + widths[second])
+        overlap = np.sqrt(inverse * np.sqrt(widths[first] * widths[second])).prod(axis=1)
+        pairs = self.model.kernel.of_squared(inverse @ squares.reshape(len(a) * len(b), len(inverse.T)).T)[0]
+        pairs *= overlap[:, None]
+        number = np.empty((len(widths), len(widths)), dtype=int)
+        number[first, second] = number[second, first] = np.arange(len(first))
+        return pairs[number].reshape(*number.shape, len(a), len(b))
 
     def summary(self) -> dict[str, str]:
         return {"smoothing": "varying" if len(self.centres) else "stationary"}

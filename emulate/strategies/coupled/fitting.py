@@ -8,10 +8,10 @@ import numpy as np
 
 from emulate.arrays import Array
 from emulate.errors import InputError
+from emulate.gp.coupled.objective import fit_coupling
 from emulate.gp.coupled.sources import (
     Coupling,
     Source,
-    fit_coupling,
 )
 from emulate.gp.fitting import LEAST_DOF, fit_process, plain_model
 from emulate.gp.scaling import varies

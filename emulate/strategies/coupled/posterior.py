@@ -1,6 +1,5 @@
 """One exact Gaussian process over every value of a handful of outputs, some of which may be missing."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,10 +17,13 @@ from emulate.gp.likelihood import Whitened
 from emulate.gp.noise import white_noise
 from emulate.gp.process import EXACT_DRAW_POINTS, covariance_root
 from emulate.state import storable
-from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior
+from emulate.strategies.contract import Functions, Moments, Posterior
 
-# Function draws are exact at this many random values, and interpolate between them.
-ANCHOR_VALUES = 1200
+# Function draws are exact at random anchors, and interpolate between them. Their time grows with the square
+# of the number of values there.
+ANCHOR_VALUES, LEAST_ANCHORS = 600, 30
+# Small enough for the cache, and large enough for quick matrix products.
+BLOCK_VALUES = 2**18
 # The share of a function draw's variance that is white, so that it exists far from every anchor too.
 WHITE_SHARE = 1e-4
 
@@ -36,6 +38,14 @@ class Solution(NamedTuple):
     variance: float  # the posterior mean of the factor on the whole coupling
 
 
+class _Conditional(NamedTuple):
+    """The latents at m points, given the runs."""
+
+    mean: Array  # (m, k)
+    removed: Array  # (k · m, values) a factor of the covariance that the runs remove
+    added: Array  # (k · m, terms) and of what the unknown mean adds
+
+
 @storable("coupled_posterior")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CoupledPosterior(Posterior):
@@ -48,48 +58,64 @@ class CoupledPosterior(Posterior):
     inflation: float  # the factor from the residual mean square to the predictive variance
 
     def latent(self, x: Array) -> Moments:
-        return Moments(self.latent_mean(x), self._smooth_covariance(x) + self._white)
+        width = self.y.shape[1]
+        mean, covariance = np.empty((len(x), width)), np.empty((len(x), width, width))
+        for rows in self._blocks(x):
+            given = self._conditional(x[rows])
+            mean[rows], covariance[rows] = given.mean, self._at_each_point(given)
+        return Moments(mean, _powers(covariance, 1)[0] + self._white)
 
     def latent_mean(self, x: Array) -> Array:
-        mean = np.empty((len(x), self.y.shape[1]))
+        observed, _, coefficients, observed_weights, _ = self._solution
+        weights = np.zeros(self.y.T.shape)
+        weights.flat[observed] = observed_weights
+        mean = self.coupling.sources[0].model.trend(x) @ coefficients.reshape(len(weights), -1).T
         for rows in self._blocks(x):
-            values = self.coupling.terms(x[rows]) @ self._solution.coefficients
-            values += self._cross(x[rows]) @ self._solution.weights
-            mean[rows] = values.reshape(self.y.shape[1], -1).T
+            mean[rows] += self.coupling.times(x[rows], self.x, weights)
         return mean
 
     def latent_covariance(self, x: Array, weights: Array) -> Array:
-        factors = [self._factors(x[rows]) for rows in self._blocks(x)]
-        explained, unsure = (np.vstack([np.tensordot(weights, f[i], 1) for f in factors]) for i in (0, 1))
-        prior = [np.tensordot(np.outer(weights, weights), self.coupling(x[r], x)) for r in self._blocks(x)]
-        smooth = np.vstack(prior) - explained @ explained.T + unsure @ unsure.T
-        return self._solution.variance * smooth + weights @ self._white @ weights * np.eye(len(x))
+        prior, removed, added = [], [], []
+        for rows in self._blocks(x):
+            given, combining = self._conditional(x[rows]), np.kron(weights, np.eye(len(x[rows])))
+            prior.append(np.tensordot(np.outer(weights, weights), self.coupling(x[rows], x)))
+            removed.append(combining @ given.removed)
+            added.append(combining @ given.added)
+        smooth = self._posterior(np.vstack(prior), np.vstack(removed), np.vstack(added))
+        return smooth + weights @ self._white @ weights * np.eye(len(x))
 
     def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
         width = self.y.shape[1]
         if len(x) * width > EXACT_DRAW_POINTS:
             return self.deviations(count, rng)(x)
-        root = covariance_root(self._covariance_with(x)(x) + np.kron(self._white, np.eye(len(x))))
-        return (rng.standard_normal((count, len(root))) @ root.T).reshape(count, width, -1).transpose(0, 2, 1)
+        smooth = self._posterior(as_matrix(self.coupling(x, x)), *self._conditional(x)[1:])
+        root = covariance_root(smooth + np.kron(self._white, np.eye(len(x))))
+        draws = rng.standard_normal((count, len(root))) @ root.T
+        return draws.reshape(count, width, len(x)).transpose(0, 2, 1)
 
     def deviations(self, count: int, rng: np.random.Generator) -> Functions:
         """Interpolants of exact draws at random anchors, rescaled to the exact covariance at each point."""
         width = self.y.shape[1]
-        anchors = self._anchors(ANCHOR_VALUES // width, rng)
-        with_anchors = self._covariance_with(anchors)
-        values, vectors = np.linalg.eigh(with_anchors(anchors))
-        kept = values > 1e-10 * abs(values[-1])
-        whitening = vectors[:, kept] / np.sqrt(values[kept])
-        weights, noise = rng.standard_normal((kept.sum(), count)), white_noise(count, 2 * width, rng)
+        anchors = self._anchors(max(ANCHOR_VALUES // width, LEAST_ANCHORS), rng)
+        _, removed, added = self._conditional(anchors)
+        covariance = self._posterior(as_matrix(self.coupling(anchors, anchors)), removed, added)
+        values, vectors = np.linalg.eigh(covariance)
+        kept = np.flatnonzero(values > 1e-10 * abs(values[-1]))
+        whitening = self._solution.variance * vectors[:, kept] / np.sqrt(values[kept])
+        removed, added = removed.T @ whitening, added.T @ whitening
+        weights, noise = rng.standard_normal((len(kept), count)), white_noise(count, 2 * width, rng)
+        (white_root,) = _powers(self._white, 0.5)
 
         def evaluate(x: Array) -> Array:
-            target = self._smooth_covariance(x)
-            loadings = (with_anchors(x) @ whitening).reshape(width, len(x), -1).transpose(1, 0, 2)
-            loadings = _power(target, -0.5) @ loadings
+            given = self._conditional(x)
+            root, inverse_root = _powers(self._at_each_point(given), 0.5, -0.5)
+            loadings = as_matrix(self.coupling(x, anchors)) @ whitening
+            loadings += given.added @ added - given.removed @ removed
+            loadings = inverse_root @ self._by_point(loadings)
             own, nugget = np.split(noise(x).transpose(1, 2, 0), 2, axis=1)
-            reached = loadings @ loadings.transpose(0, 2, 1) + WHITE_SHARE * np.eye(width)
-            unit = _power(reached, -0.5) @ (loadings @ weights + np.sqrt(WHITE_SHARE) * own)
-            return (_power(target, 0.5) @ unit + _power(self._white, 0.5) @ nugget).transpose(2, 0, 1)
+            (rescaling,) = _powers(loadings @ loadings.mT + WHITE_SHARE * np.eye(width), -0.5)
+            unit = rescaling @ (loadings @ weights + np.sqrt(WHITE_SHARE) * own)
+            return (root @ unit + white_root @ nugget).transpose(2, 0, 1)
 
         none = np.empty((count, 0, width))
         return lambda x: np.concatenate([none, *(evaluate(x[rows]) for rows in self._blocks(x))], axis=1)
@@ -127,35 +153,36 @@ class CoupledPosterior(Posterior):
     def _white(self) -> Array:
         return self._solution.variance * self.coupling.white
 
+    @cached_property
+    def _prior(self) -> Array:
+        """The (k, k) covariance at any one point, without the white part."""
+        return self.coupling(self.x[:1], self.x[:1])[..., 0, 0]
+
     def _blocks(self, x: Array) -> list[slice]:
-        return blocks(len(x), self.y.size * self.y.shape[1] * self.x.shape[1], VALUES_PER_BLOCK)
+        return blocks(
+            len(x), max(len(self.x), 100) * max(self.y.shape[1] ** 2, self.x.shape[1]), BLOCK_VALUES
+        )
 
-    def _cross(self, x: Array) -> Array:
-        return as_matrix(self.coupling(x, self.x))[:, self._solution.observed]
+    def _conditional(self, x: Array) -> _Conditional:
+        observed, whitened, coefficients, weights, _ = self._solution
+        cross, terms = as_matrix(self.coupling(x, self.x)), self.coupling.terms(x)
+        if len(observed) < self.y.size:
+            cross = cross[:, observed]
+        mean = (terms @ coefficients + cross @ weights).reshape(self.y.shape[1], len(x)).T
+        return _Conditional(mean, *whitened.explain(cross, terms))
 
-    def _factors(self, x: Array) -> list[Array]:
-        """Factors (k, m, ...) of the variance that the runs remove, and of what the unknown mean adds."""
-        factors = self._solution.whitened.explain(self._cross(x), self.coupling.terms(x))
-        return [factor.reshape(self.y.shape[1], len(x), factor.shape[1]) for factor in factors]
+    def _posterior(self, prior: Array, removed: Array, added: Array) -> Array:
+        """The covariance given the runs, without the white part."""
+        return self._solution.variance * (prior - removed @ removed.mT + added @ added.mT)
 
-    def _smooth_covariance(self, x: Array) -> Array:
-        """The (m, k, k) covariance at each point, without the white part."""
-        covariance = np.tile(self.coupling(self.x[:1], self.x[:1])[..., 0, 0], (len(x), 1, 1))
-        for rows in self._blocks(x):
-            for sign, factor in zip((-1, 1), self._factors(x[rows]), strict=True):
-                covariance[rows] += sign * (factor.transpose(1, 0, 2) @ factor.transpose(1, 2, 0))
-        return self._solution.variance * _power(covariance, 1)
+    def _at_each_point(self, given: _Conditional) -> Array:
+        """That covariance between the latents at each point: (m, k, k)."""
+        return self._posterior(self._prior, self._by_point(given.removed), self._by_point(given.added))
 
-    def _covariance_with(self, others: Array) -> Callable[[Array], Array]:
-        """From points to their (k · m, k · others) covariance with `others`, without the white part."""
-        explained, unsure = (np.concatenate(factor) for factor in self._factors(others))
-
-        def covariance(x: Array) -> Array:
-            removed, added = (np.concatenate(factor) for factor in self._factors(x))
-            prior = as_matrix(self.coupling(x, others))
-            return self._solution.variance * (prior - removed @ explained.T + added @ unsure.T)
-
-        return covariance
+    def _by_point(self, rows: Array) -> Array:
+        """(k · m, j) as (m, k, j)."""
+        width = self.y.shape[1]
+        return rows.reshape(width, len(rows) // width, rows.shape[1]).transpose(1, 0, 2)
 
     def _anchors(self, count: int, rng: np.random.Generator) -> Array:
         cube = self.coupling.sources[0].model.trend.cube
@@ -164,8 +191,8 @@ class CoupledPosterior(Posterior):
         return anchors
 
 
-def _power(matrices: Array, exponent: float) -> Array:
-    """A power of symmetric matrices that round-off may have left with negative eigenvalues."""
+def _powers(matrices: Array, *exponents: float) -> list[Array]:
+    """Powers of symmetric matrices that round-off may have left with negative eigenvalues."""
     values, vectors = np.linalg.eigh(matrices)
     values = np.maximum(values, 1e-14 * np.abs(values).max(axis=-1, keepdims=True) + 1e-200)
-    return (vectors * values[..., None, :] ** exponent) @ np.swapaxes(vectors, -1, -2)
+    return [(vectors * values[..., None, :] ** exponent) @ vectors.mT for exponent in exponents]
