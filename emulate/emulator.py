@@ -13,7 +13,7 @@ from emulate.diagnostics import stepwise, trials
 from emulate.diagnostics.scope import counted
 from emulate.errors import InputError
 from emulate.labels import modelfile
-from emulate.labels.constraints.kinds import constrained
+from emulate.labels.constraints.imposing import constrained
 from emulate.labels.derived.derivation import Derivation, typical_outputs
 from emulate.labels.derived.observed import observed_outputs
 from emulate.labels.forcing import Positions, split_forcing, times_in

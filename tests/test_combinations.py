@@ -70,6 +70,7 @@ def case(request):
         # Full chains would take as long as all the rest, and have tests of their own.
         patch.setattr("emulate.gp.mcmc.DRAWS", 24)
         patch.setattr("emulate.gp.mcmc.MEMBERS", 8)
+        patch.setattr("emulate.gp.mcmc.WORST_R_HAT", np.inf)
         yield Case(request.param)
 
 
@@ -95,8 +96,7 @@ def test_derives(case, function):
     derived = case.emulator.derive(function, draws=64)
     assert_plausible(derived.predict(case.x), function(case.y))
     assert derived.validate(case.x, case.y).scores.nrmse.item() < 0.15
-    exact = function is total and case.emulator.posterior_.gaussian
-    with case.only(exact, "closed form only for linear functions of Gaussian outputs"):
+    with case.only(case.kind != "dynamic", "no closed-form leave-one-out"):
         assert derived.validate(method="leave_one_out").scores.nrmse.item() < 0.2
 
 

@@ -1,12 +1,12 @@
 """Constrained predictions of the WOFOST crop model: whether the physics holds, and what the scores become.
 
-Leaf area (LAI) is never negative and total biomass (TAGP) never falls. The last row of each variable adds
+Leaf area (LAI) is never negative and total biomass (TAGP) never falls. The last two rows of each variable add
 that grain (TWSO) never falls: a hard case, since grain rests at exactly zero for weeks. Soil moisture (SM) is
-left free. The CRPS is that of the draws themselves, because a truncated distribution is not Gaussian.
-Clipping is the usual shortcut: a floor at zero, and a running maximum.
+left free. The CRPS is that of the draws themselves, because neither distribution is Gaussian.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from emulate.diagnostics.scores import varies
 
 CONSTRAINTS = [em.Bounds("LAI", lower=0), em.Monotone("TAGP", "time")]
 WITH_GRAIN = [*CONSTRAINTS, em.Monotone("TWSO", "time")]
+CLIPPED = [replace(constraint, clip=True) for constraint in WITH_GRAIN]
 VARIABLES = ["LAI", "TAGP", "TWSO", "SM"]
 RESTING_DAYS = 7
 
@@ -27,12 +28,6 @@ def broken(name, draws):
     if name == "LAI":
         return (draws < 0).any(axis=-1)
     return (np.diff(draws) < 0).any(axis=-1) & (name != "SM")
-
-
-def clipped(name, draws):
-    if name == "LAI":
-        return np.maximum(draws, 0)
-    return draws if name == "SM" else np.maximum.accumulate(draws, axis=-1)
 
 
 def scores(draws, observed):
@@ -61,15 +56,16 @@ def main():
     free = emulator.sample(test.x, options.draws, seed=0)
     held = emulator.sample(test.x, options.draws, seed=0, constraints=CONSTRAINTS)
     with_grain = emulator.sample(test.x, options.draws, seed=0, constraints=WITH_GRAIN)
+    clipped = emulator.sample(test.x, options.draws, seed=0, constraints=CLIPPED)
 
     rows = {}
     for name in VARIABLES:
         scored = varies(train[name].values)
         methods = {
             "free": free[name].values,
-            "clipped": clipped(name, free[name].values),
             "truncated": held[name].values,
             "with grain": with_grain[name].values,
+            "clipped, with grain": clipped[name].values,
         }
         for method, draws in methods.items():
             rows[name, method] = {"broken": broken(name, draws).mean()}

@@ -3,37 +3,39 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from emulate.arrays import Array, blocks
-from emulate.errors import InputError
 from emulate.labels.messages import warn
 from emulate.labels.transforms.link import Link
 from emulate.parallel import map_threads
 from emulate.state import storable
 from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior
+from emulate.strategies.wrapping import Wrapping
+
+Latents = Callable[[Array], Moments]
 
 COVARIANCE_DRAWS = 2000
+# Where moments can only come from draws, a search takes this many at each point.
+QUICK_DRAWS = 48
+# Up to this many derived values of a prediction's draws are kept, so that its quantiles need no new ones.
+KEPT_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Mapped(Posterior):
-    """outputs = apply(the outputs of `inner`). The latents are the outputs themselves."""
-
-    inner: Posterior
-    gaussian: ClassVar[bool] = False
-
-    @classmethod
-    def around(cls, inner: Posterior, outputs: int, **fields: Any) -> Self:
-        """The posterior with this many outputs."""
-        return cls(inner=inner, **_identity(outputs), **fields)
+class Mapped(Wrapping):
+    """outputs = apply(the outputs of `inner`)."""
 
     @abstractmethod
     def apply(self, values: Array) -> Array:
         """The inner posterior's outputs (..., d) as this one's."""
+
+    def apply_to_draws(self, values: Array, centre: Callable[[], Array]) -> Array:
+        """`apply` for draws (count, m, d), which lie around the (m, d) values that `centre` gives."""
+        return self.apply(values)
 
     def marginals(self, x: Array) -> Moments:
         return self.latent(x)
@@ -50,21 +52,28 @@ class Mapped(Posterior):
     def sample(self, x: Array, count: int, rng: np.random.Generator) -> Array:
         # The inner outputs may be a large field and these a single number, so draw a few at a time.
         parts = blocks(count, len(x) * len(self.inner.offset), 8 * VALUES_PER_BLOCK)
-        return np.concatenate(
-            [self.apply(self.inner.sample(x, part.stop - part.start, rng)) for part in parts]
-        )
+        draws = (self.inner.sample(x, part.stop - part.start, rng) for part in parts)
+        return np.concatenate([self._at(x, each) for each in draws])
 
     def functions(self, count: int, rng: np.random.Generator) -> Functions:
         inner = self.inner.functions(count, rng)
+        return lambda x: np.concatenate(
+            [self._at(x[rows], inner(x[rows])) for rows in self._blocks(len(x), count)], axis=1
+        )
 
-        def evaluate(x: Array) -> Array:
-            parts = blocks(len(x), count * len(self.inner.offset), VALUES_PER_BLOCK) or [slice(0)]
-            return np.concatenate([self.apply(inner(x[rows])) for rows in parts], axis=1)
+    def central(self, x: Array) -> Array:
+        return np.vstack([self.apply(self.inner.central(x[rows])) for rows in self._blocks(len(x))])
 
-        return evaluate
+    def quickened(self) -> Self:
+        return replace(self, inner=self.inner.quickened())
 
-    def summary(self) -> dict[str, Any]:
-        return self.inner.summary()
+    def _at(self, x: Array, draws: Array) -> Array:
+        return self.apply_to_draws(draws, partial(self.inner.central, x))
+
+    def _blocks(self, points: int, draws: int = 1) -> list[slice]:
+        """The inner outputs may be a large field, even where these are a single number."""
+        width = draws * max(len(self.inner.offset), len(self.offset))
+        return blocks(points, width, VALUES_PER_BLOCK) or [slice(0)]
 
 
 @storable("transformed_posterior")
@@ -82,6 +91,9 @@ class Transformed(Mapped):
     def apply(self, values: Array) -> Array:
         return self.link.backward(values)
 
+    def apply_to_draws(self, values: Array, centre: Callable[[], Array]) -> Array:
+        return self.apply(self.link.held(values, centre))
+
     def latent(self, x: Array) -> Moments:
         mean, variance = self.inner.marginals(x)
         for rows in blocks(*mean.shape):
@@ -89,7 +101,8 @@ class Transformed(Mapped):
         return Moments(mean, variance)
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
-        return self.apply(self.inner.quantile(x, q, self.inner.marginals(x)))
+        modelled = self.inner.marginals(x)
+        return self.apply_to_draws(self.inner.quantile(x, q, modelled), lambda: modelled.mean)
 
     def leave_one_out(self) -> Moments:
         return self.link.moments(self.inner.expand(self.inner.leave_one_out()))
@@ -114,40 +127,75 @@ class Sampled(Mapped):
         return derived.reshape(*values.shape[:-1], len(self.columns))
 
     def latent(self, x: Array) -> Moments:
-        mean, variance = self._summarise(x, _mean_and_variance)
+        self._latest.clear()
+        keep = self.draws * len(x) * len(self.offset) <= KEPT_VALUES
+        mean, variance = self._summarise(x, _mean_and_variance, keep)
         return Moments(self.latent_mean(x) if self.linear else mean, variance)
 
     def latent_mean(self, x: Array) -> Array:
         if not self.linear:
             return self.latent(x).mean
-        parts = blocks(len(x), len(self.inner.offset), VALUES_PER_BLOCK) or [slice(0)]
-        return np.vstack([self.apply(self.inner.marginals(x[rows]).mean) for rows in parts])
+        return np.vstack([self.apply(self.inner.marginals(x[rows]).mean) for rows in self._blocks(len(x))])
 
     def quantile(self, x: Array, q: float, marginals: Moments) -> Array:
         return self._summarise(x, lambda draws: [_quantile(draws, q)])[0]
 
     def leave_one_out(self) -> Moments:
-        raise InputError(
-            "Leave-one-out has a closed form only for linear functions of Gaussian outputs, and these are "
-            "derived from draws. Cross-validate with validate(), or give validation runs."
-        )
+        core = self.inner
+        while isinstance(core, Mapped):
+            core = core.inner
+        mean, variance = core.leave_one_out()
+        draw = self._draw(lambda rows: Moments(mean[rows], variance[rows]))
+        return Moments(*self._by_blocks(lambda rows: _mean_and_variance(draw(rows)), np.arange(len(mean))))
 
     def select(self, columns: Array) -> "Sampled":
-        return replace(self, columns=self.columns[columns], **_identity(len(self.columns[columns])))
+        kept = self.columns[columns]
+        options = {"function": self.function, "linear": self.linear, "draws": self.draws, "seed": self.seed}
+        return self.around(self.inner, len(kept), columns=kept, **options)
 
-    def _summarise(self, x: Array, statistics: Callable[[Array], list[Array]]) -> Array:
-        draw = pointwise(self, self.draws, np.random.default_rng(self.seed))
-        width = self.draws * max(len(self.inner.offset), len(self.offset))
-        parts = blocks(len(x), width, VALUES_PER_BLOCK) or [slice(0)]
-        results = map_threads(lambda rows: statistics(draw(x[rows])), parts, description="Sampling")
-        return np.concatenate(results, axis=1)
+    def quickened(self) -> "Sampled":
+        return replace(self, inner=self.inner.quickened(), draws=min(self.draws, QUICK_DRAWS))
+
+    @cached_property
+    def _latest(self) -> dict[bytes, Array]:
+        """The draws behind the latest prediction, by block of points."""
+        return {}
+
+    def _summarise(self, x: Array, statistics: Callable[[Array], list[Array]], keep: bool = False) -> Array:
+        draw = self._draw()
+
+        def summarise(points: Array) -> list[Array]:
+            if (draws := self._latest.get(points.tobytes())) is None:
+                draws = draw(points)
+            if keep:
+                self._latest[points.tobytes()] = draws
+            return statistics(draws)
+
+        return self._by_blocks(summarise, x)
+
+    def _draw(self, latent: Latents | None = None) -> Functions:
+        return pointwise(self, self.draws, np.random.default_rng(self.seed), latent)
+
+    def _by_blocks(self, summarise: Callable[[Array], list[Array]], x: Array) -> Array:
+        parts = [x[rows] for rows in self._blocks(len(x), self.draws)]
+        return np.concatenate(map_threads(summarise, parts, description="Sampling"), axis=1)
 
 
-def pointwise(posterior: Posterior, count: int, rng: np.random.Generator) -> Functions:
-    """Draws (count, m, d) that are joint over the outputs at each point, but say nothing across points."""
+def pointwise(
+    posterior: Posterior, count: int, rng: np.random.Generator, latent: Latents | None = None
+) -> Functions:
+    """Draws (count, m, d) that are joint over the outputs at each point, but say nothing across points.
+
+    `latent` stands in for the method of that name of the Gaussian posterior at the core.
+    """
     if isinstance(posterior, Mapped):
-        inner = pointwise(posterior.inner, count, rng)
-        return lambda x: posterior.apply(inner(x))
+        inner = pointwise(posterior.inner, count, rng, latent)
+
+        def mapped(x: Array) -> Array:
+            draws = inner(x)
+            return posterior.apply_to_draws(draws, partial(draws.mean, axis=0))
+
+        return mapped
     if not posterior.gaussian:
         return posterior.functions(count, rng)
     width = posterior.basis.shape[0]
@@ -155,7 +203,7 @@ def pointwise(posterior: Posterior, count: int, rng: np.random.Generator) -> Fun
     fixed = (posterior.offset + normals[:, width:] @ posterior.remainder)[:, None]
 
     def evaluate(x: Array) -> Array:
-        mean, variance = posterior.latent(x)
+        mean, variance = (latent or posterior.latent)(x)
         if variance.ndim == 2:
             latents = mean + normals[:, None, :width] * np.sqrt(variance)
         else:
@@ -163,7 +211,9 @@ def pointwise(posterior: Posterior, count: int, rng: np.random.Generator) -> Fun
             root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
             latents = mean + (normals[:, :width] @ root).transpose(1, 0, 2)
         outputs = latents.reshape(count * len(x), width) @ posterior.basis
-        return outputs.reshape(count, len(x), len(posterior.offset)) + fixed
+        outputs = outputs.reshape(count, len(x), len(posterior.offset))
+        outputs += fixed
+        return outputs
 
     return evaluate
 
@@ -175,11 +225,6 @@ def _balanced_normals(count: int, width: int, posterior: Posterior, rng: np.rand
     leading = min(width, count // 2)
     normals[:, :leading] = np.linalg.qr(normals[:, :leading])[0]
     return normals / normals.std(axis=0)
-
-
-def _identity(outputs: int) -> dict[str, Any]:
-    basis = sparse.eye_array(outputs, format="csr")
-    return {"offset": np.zeros(outputs), "basis": basis, "remainder": np.zeros((0, outputs))}
 
 
 def _defined(draws: Array) -> Any:

@@ -24,7 +24,7 @@ def relocate(posterior: Posterior, layout: OutputLayout, at: Any) -> tuple[Poste
     `at` maps dimensions, or latitude and longitude, to values. As in xarray, lists span a grid, and
     DataArrays that share a dimension give points.
     """
-    inner = posterior.inner if isinstance(posterior, Transformed) else posterior
+    inner: Any = posterior.inner if isinstance(posterior, Transformed) else posterior
     if not hasattr(inner, "at"):
         raise InputError(
             "at= needs an emulator that knows how its outputs vary between their coordinates. Fit "
@@ -38,12 +38,13 @@ def relocate(posterior: Posterior, layout: OutputLayout, at: Any) -> tuple[Poste
         None if new is old else _coordinates(layout, old, new, static)
         for old, new in zip(layout.fields, fields, strict=True)
     ]
-    moved = inner.at([len(field.cells) for field in layout.fields], coordinates)
-    relocated = replace(layout, fields=fields, static=static)
+    sizes = [len(field.cells) for field in layout.fields]
+    moved, relocated = inner.at(sizes, coordinates), replace(layout, fields=fields, static=static)
     if isinstance(posterior, Transformed):
-        # A variable has one link, except that its constant cells are not transformed.
-        own = [at.start + posterior.link.kinds[at].argmax() for at in layout.columns.values()]
-        moved = Transformed.of(moved, posterior.link.select(np.array(own)[relocated.variables]))
+        link = posterior.link.pooled(layout.variables).select(relocated.variables)
+        if (top := posterior.link.top) is not None:
+            link = replace(link, top=replace(inner, offset=top).at(sizes, coordinates).offset)
+        moved = Transformed.of(moved, link)
     return moved, relocated
 
 

@@ -10,10 +10,10 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import linalg, special
 
 from emulate.arrays import Array, blocks
 from emulate.errors import DataWarning, InputError
@@ -21,6 +21,7 @@ from emulate.gp.truncated.inequalities import ROUNDED_SPREAD, Inequalities
 from emulate.gp.truncated.walls import Walls, find_inside, run_chain
 from emulate.parallel import map_threads
 from emulate.strategies.contract import VALUES_PER_BLOCK, Functions, Moments, Posterior, dense
+from emulate.strategies.wrapping import Wrapping
 
 # Behind every mean and quantile. The Monte Carlo error of a mean is about 2% of the standard deviation.
 DRAWS = 2000
@@ -42,26 +43,16 @@ LEAST_ACCEPTED, FAIR_TRIAL = 0.005, 4000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Conditioned(Posterior):
-    """`inner`, given that the inequalities hold. The latents are the outputs themselves."""
+class Conditioned(Wrapping):
+    """`inner`, given that the inequalities hold."""
 
-    inner: Posterior
     inequalities: Inequalities
     seed: int  # of the draws behind means and quantiles, which are the same at every point
-    gaussian: ClassVar[bool] = False
 
     @classmethod
     def of(cls, inner: Posterior, inequalities: Inequalities, seed: int = 0) -> Self:
         """Condition `inner`."""
-        outputs = len(inner.offset)
-        return cls(
-            offset=np.zeros(outputs),
-            basis=sparse.eye_array(outputs, format="csr"),
-            remainder=np.zeros((0, outputs)),
-            inner=inner,
-            inequalities=inequalities,
-            seed=seed,
-        )
+        return cls.around(inner, len(inner.offset), inequalities=inequalities, seed=seed)
 
     @abstractmethod
     def draw(self, x: Array, count: int, rng: np.random.Generator) -> Array:
@@ -99,9 +90,9 @@ class Screened(Conditioned):
             if tried >= FAIR_TRIAL and (fewest := accepted[points].min()) < LEAST_ACCEPTED * tried:
                 raise InputError(
                     f"At one point only {fewest:.0f} of {tried:,} draws satisfy the constraints. The outputs "
-                    "that they concern are not Gaussian, because of a transform, bounds=, a nonlinear "
-                    "derive() or a rollout, so they can only be imposed by discarding draws. Constrain an "
-                    "emulator without that step, or loosen them."
+                    "that they concern are not Gaussian, because of a transform, bounds=, clip=, a "
+                    "nonlinear derive() or a rollout, so they can only be imposed by discarding draws. "
+                    "Constrain an emulator without that step, or loosen them."
                 )
             tries = int(np.clip(VALUES_PER_BLOCK // (len(slots) * len(points) * outputs), 1, tries))
             offered = self.inner.sample(x[points], tries * len(slots), rng).reshape(-1, outputs)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -231,3 +233,28 @@ def test_no_constraints_change_nothing(emulator):
 def test_a_bad_constraint_is_refused_with_its_cause(emulator, constraints, message):
     with pytest.raises(em.InputError, match=message):
         emulator.sample(NEW, constraints=constraints)
+
+
+@pytest.mark.parametrize("decreasing", [False, True])
+def test_clipping_gives_the_nearest_series_that_obeys(decreasing):
+    sign, layout = -1 if decreasing else 1, OutputLayout.learn(np.zeros((1, 4, 2)))
+    series = np.array([[1.0, 3, 2, 4], [5, 4, 0, 7]])
+    level = em.Monotone(dim=1, decreasing=decreasing, clip=True).clipping(layout)
+    levelled = sign * level(sign * series.T.reshape(1, 8)).reshape(4, 2).T
+    np.testing.assert_array_equal(levelled, [[1, 2.5, 2.5, 4], [3, 3, 3, 7]])
+
+
+def test_clipping_puts_the_probability_beyond_a_limit_on_it_while_other_constraints_truncate(emulator):
+    free = emulator.predict(NEW[:1])
+    limit, floor = free.mean.biomass[0].sel(time=[4]), free.mean.lai[0].sel(time=[3], site=["c"])
+    clipping = em.Bounds("biomass", upper=limit, clip=True)
+    p = emulator.predict(NEW[:1], constraints=clipping)
+    lost = (limit - p.mean.biomass) / free.std.biomass
+    assert lost.item() == pytest.approx(1 / np.sqrt(2 * np.pi), abs=0.05)
+    assert p.quantile(0.6).biomass.sel(time=4).item() == limit.item()
+    draws = emulator.sample(NEW[:1], 200, seed=0, constraints=[clipping, em.Bounds("lai", lower=floor)])
+    assert (draws.lai > floor).all()
+    assert (draws.biomass == limit).any()
+    assert_physical(emulator.sample(NEW, 50, seed=0, constraints=[replace(c, clip=True) for c in PHYSICS]))
+    with pytest.raises(em.InputError, match="Name them"):
+        emulator.predict(NEW, constraints=em.Bounds(lambda y: 2 * y.lai, lower=0, clip=True))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -26,11 +28,12 @@ def link_of(transform):
 @given(centre=st.floats(-3, 3), spread=st.sampled_from([0, 1e-7, 1e-3, 0.3, 1.5]))
 def test_moments_agree_with_quadrature(transform, centre, spread):
     link = link_of(transform)
+    link = replace(link, top=np.ones(len(link.kinds)))
     nodes = np.linspace(-12, 12, 12001)
     weights = special.softmax(-(nodes**2) / 2)
-    values = link.backward(np.tile(centre + spread * nodes[:, None], len(link.kinds)))
-    if transform == "log":
-        values = np.minimum(values, 10 * values[6000])
+    values = link.backward(
+        link.held(np.tile(centre + spread * nodes[:, None], len(link.kinds)), lambda: centre)
+    )
     change = values - values[6000]
     mean, variance = link.moments(Moments(*np.full((2, 1, len(link.kinds)), [[[centre]], [[spread**2]]])))
     np.testing.assert_allclose(mean[0], weights @ values, rtol=1e-9, atol=1e-5 * spread + 1e-14)
@@ -54,11 +57,25 @@ def test_the_log_transform_is_the_lognormal_of_a_fit_to_logs(toy, points):
     xr.testing.assert_allclose(p.quantile(0.9), np.exp(logs.mean + special.ndtri(0.9) * logs.std), atol=0)
 
 
-@pytest.mark.parametrize("spread", [5.0, 100.0])
-def test_an_uncertain_logarithm_gives_moments_of_the_size_of_its_median(spread):
-    mean, variance = link_of("log").select([0]).moments(Moments(np.zeros((1, 1)), np.full((1, 1), spread**2)))
-    assert 1 < mean < 10
-    assert 1 < variance < 25
+def test_an_uncertain_logarithm_has_one_distribution_that_ends_at_ten_times_the_greatest_run():
+    x = np.linspace(0, 1, 7)
+    y = np.exp(9 * np.sin(40 * x**2))
+    emulator = em.Emulator("separable", transform="log").fit(x, y)
+    p, draws = emulator.predict([0.93]), emulator.sample([0.93], 400_000, seed=0)
+    assert p.quantile(0.9999) == pytest.approx(10 * y.max())
+    np.testing.assert_allclose(draws.mean(axis=0), p.mean, rtol=0.02)
+    np.testing.assert_allclose(draws.std(axis=0), p.std, rtol=0.02)
+    np.testing.assert_allclose(np.quantile(draws, [0.9, 0.9999], axis=0), p.quantile([0.9, 0.9999]), rtol=0.1)
+    squared = emulator.derive(np.square, draws=50_000).predict([0.93])
+    np.testing.assert_allclose(squared.mean, p.mean**2 + p.variance, rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the training range")
+def test_a_sure_prediction_may_lie_far_above_every_run():
+    x = np.linspace(0, 1, 12)
+    emulator = em.Emulator(em.Separable(em.GP(mean="linear")), transform="log").fit(x, np.exp(30 * x + x**2))
+    for value in (emulator.predict([1.2]).mean, emulator.sample([1.2], 100, seed=0).mean()):
+        assert value == pytest.approx(np.exp(36 + 1.44), rel=0.1)
 
 
 @pytest.mark.parametrize("transform", [None, "sqrt"])

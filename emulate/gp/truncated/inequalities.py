@@ -106,6 +106,12 @@ class Inequalities:
             tuple(constraint for constraint in checked if isinstance(constraint, Quadratic)),
         )
 
+    def apart_from(self, variables: Array) -> "Inequalities":
+        """The constraints that involve none of the variables where a mask is true."""
+        rows = np.flatnonzero(abs(self.f) @ variables == 0)
+        quadratics = (q for q in self.quadratics if not (abs(q.A) @ variables + abs(q.f) @ variables).any())
+        return Inequalities(self.f[rows], self.c[rows], tuple(quadratics))
+
     def slack(self, x: Array) -> Array:
         """The (n, constraints) values at the rows of `x`, linear constraints first."""
         curved = [((x @ q.A) * x).sum(axis=1) + (q.f @ x.T)[0] + q.c for q in self.quadratics]

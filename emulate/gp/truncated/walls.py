@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from emulate.arrays import Array
 from emulate.errors import InputError
@@ -106,10 +106,12 @@ def _step_inside(walls: Walls, z: Array, margin: float) -> Array | None:
 
 def _shortest(normals: Array, distances: Array) -> Array | None:
     """The shortest z with normals @ z ≥ distances, by Lawson and Hanson's non-negative least squares."""
+    from scipy.optimize import nnls
+
     unit = distances.max()
     system = np.vstack([normals.T, distances / unit])
     target = np.append(np.zeros(normals.shape[1]), 1.0)
-    weights, misfit = optimize.nnls(system, target, maxiter=30 * len(distances))
+    weights, misfit = nnls(system, target, maxiter=30 * len(distances))
     return unit * (weights @ normals) / misfit**2 if misfit > 1e-7 else None
 
 

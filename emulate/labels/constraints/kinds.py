@@ -1,4 +1,4 @@
-"""Constraints on a run's outputs, stated by label, and the predictions that obey them.
+"""Constraints on a run's outputs, stated by label.
 
 `of` says what a constraint is about: a variable's name, a list of names, None for all outputs, or a linear
 or quadratic function of the outputs, written as for `Emulator.derive`. Limits and weights are numbers, or
@@ -6,9 +6,8 @@ fields labelled like that quantity; a limit that is NaN or absent at some labels
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,17 +17,12 @@ from scipy import sparse
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.gp.truncated.inequalities import Inequalities, Linear, Quadratic
-from emulate.labels.constraints.imposing import condition
-from emulate.labels.constraints.quantities import Quantity
-from emulate.labels.containers import Container, variable_names
+from emulate.labels.constraints.clipping import Clipping, clip_between, level
+from emulate.labels.containers import Container
 from emulate.labels.messages import listing
 from emulate.labels.outputs import Field, OutputLayout
-from emulate.labels.query import Query
 from emulate.settings import Settings
 from emulate.strategies.contract import Grid
-
-TYPICAL_RUNS = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -41,16 +35,28 @@ class Constraint(Settings, ABC):
     def rows(self, layout: OutputLayout) -> tuple[sparse.csr_array, Array]:
         """Weights and limits such that `weights @ values ≥ limits`, for values with this layout."""
 
+    def clipping(self, layout: OutputLayout) -> Clipping | None:
+        """What moves values to the nearest that obey, if that is asked for in place of truncation."""
+        return None
+
 
 @dataclass(eq=False, repr=False)
 class Bounds(Constraint):
-    """Every value lies between `lower` and `upper`: `Bounds("lai", lower=0)`."""
+    """Every value lies between `lower` and `upper`: `Bounds("lai", lower=0)`.
+
+    With `clip`, a value beyond a limit is put on it. That suits outputs that often rest on their limit.
+    """
 
     lower: Any = None
     upper: Any = None
+    _: KW_ONLY
+    clip: bool = False
 
     def rows(self, layout: OutputLayout) -> tuple[sparse.csr_array, Array]:
         return _between(sparse.eye_array(layout.size, format="csr"), layout, self.lower, self.upper)
+
+    def clipping(self, layout: OutputLayout) -> Clipping | None:
+        return partial(clip_between, *_limits(layout, self.lower, self.upper)) if self.clip else None
 
 
 @dataclass(eq=False, repr=False)
@@ -59,24 +65,32 @@ class Monotone(Constraint):
 
     `dim` defaults to the only dimension, or else to time. Variables without dimensions, such as the columns
     of a table, are taken in the order given. Masked cells are stepped over.
+
+    With `clip`, a series is levelled wherever it would turn back. That suits outputs with flat stretches.
     """
 
     dim: str | int | None = None
     _: KW_ONLY
     decreasing: bool = False
+    clip: bool = False
 
     def rows(self, layout: OutputLayout) -> tuple[sparse.csr_array, Array]:
+        (lesser, greater), identity = self._pairs(layout), sparse.eye_array(layout.size, format="csr")
+        return identity[greater] - identity[lesser], np.zeros(len(greater))
+
+    def clipping(self, layout: OutputLayout) -> Clipping | None:
+        return partial(level, *self._pairs(layout)) if self.clip else None
+
+    def _pairs(self, layout: OutputLayout) -> Array:
+        """The (2, pairs) numbers of the lesser and the greater of neighbours, each series from its least."""
         if self.dim is None and not any(field.sizes for field in layout.fields):
-            earlier, later = np.arange(layout.size - 1), np.arange(1, layout.size)
+            pairs = np.stack([np.arange(layout.size - 1), np.arange(1, layout.size)])
         else:
             parts = zip(layout.fields, layout.grids, layout.columns.values(), strict=True)
-            earlier, later = np.hstack(
-                [at.start + self._neighbours(field, grid) for field, grid, at in parts]
-            )
-        if not len(earlier):
+            pairs = np.hstack([at.start + self._neighbours(field, grid) for field, grid, at in parts])
+        if not pairs.size:
             raise InputError("There is only one value, and so nothing to put in order.")
-        identity = sparse.eye_array(layout.size, format="csr")
-        return (identity[later] - identity[earlier]) * (-1 if self.decreasing else 1), np.zeros(len(later))
+        return pairs[::-1, ::-1] if self.decreasing else pairs
 
     def _neighbours(self, field: Field, grid: Grid) -> Array:
         """The (2, pairs) numbers of the field's outputs that follow each other along the dimension."""
@@ -131,62 +145,6 @@ class Sum(Constraint):
         return {dim: size for dim, size in field.sizes.items() if dim not in summed}
 
 
-def constrained(query: Query, constraints: Any, seed: int) -> Query:
-    """The query whose predictions and draws come from the distribution truncated by `constraints`."""
-    if constraints is None:
-        return query
-    single = isinstance(constraints, str | dict) or not isinstance(constraints, Iterable)
-    listed = [constraints] if single else list(constraints)
-    if not listed or not len(query.x):
-        return query
-
-    @cache
-    def typical() -> Array:
-        return query.posterior.sample(query.x[:1], TYPICAL_RUNS, np.random.default_rng(0))[:, 0]
-
-    stated: list[Linear | Quadratic] = []
-    for constraint in listed:
-        try:
-            stated += _on_outputs(constraint, query.layout, typical)
-        except InputError as error:
-            raise InputError(f"Cannot apply the constraint {type(constraint).__name__}. {error}") from error
-    return replace(
-        query, posterior=condition(query.posterior, Inequalities.of(stated, query.layout.size), seed)
-    )
-
-
-def _on_outputs(
-    constraint: Any, layout: OutputLayout, typical: Callable[[], Array]
-) -> Iterator[Linear | Quadratic]:
-    if isinstance(constraint, Constraint):
-        quantity = Quantity.of(constraint.of, layout, typical)
-        yield from quantity.at_least(*constraint.rows(quantity.layout))
-    elif isinstance(constraint, Linear):
-        yield Linear(_coefficients(constraint.f, layout), constraint.c)
-    elif isinstance(constraint, Quadratic):
-        yield Quadratic(_form(constraint.A, layout), _coefficients(constraint.f, layout), constraint.c)
-    else:
-        raise InputError("Use Bounds, Monotone, Sum, Linear or Quadratic, as in [Bounds('lai', lower=0)].")
-
-
-def _coefficients(field: Any, layout: OutputLayout) -> Array:
-    """A coefficient for each output, which is 0 where the field says nothing."""
-    values = layout.flatten_field(0.0 if field is None else field)
-    return np.where(np.isnan(values), 0.0, values)
-
-
-def _form(given: Any, layout: OutputLayout) -> Any:
-    """A table labelled by output on both sides, a matrix over a plain array's outputs, or else a diagonal."""
-    if isinstance(given, pd.DataFrame) and layout.container.tabular:
-        rows = {
-            name: _coefficients(given.iloc[at], layout) for at, name in enumerate(variable_names(given.index))
-        }
-        return np.array([_coefficients({name: 1.0}, layout) for name in rows]).T @ np.array([*rows.values()])
-    if layout.container.kind == "array" and np.shape(given) == (layout.size, layout.size):
-        return given
-    return sparse.diags_array(_coefficients(given, layout))
-
-
 def _dimensions(dims: Any, field: Field) -> list[str]:
     """Dimensions by name. The axes of a plain array go by their number, counting the runs as 0."""
     listed = dims if pd.api.types.is_list_like(dims) else [dims]
@@ -198,11 +156,15 @@ def _dimensions(dims: Any, field: Field) -> list[str]:
     return names
 
 
+def _limits(layout: OutputLayout, *limits: Any) -> list[Array]:
+    return [layout.flatten_field(np.nan if limit is None else limit) for limit in limits]
+
+
 def _between(
     weights: sparse.csr_array, layout: OutputLayout, lower: Any, upper: Any
 ) -> tuple[sparse.csr_array, Array]:
     """The rows for lower ≤ weights @ values ≤ upper, where the limits are labelled by `layout`."""
-    low, high = (layout.flatten_field(np.nan if limit is None else limit) for limit in (lower, upper))
+    low, high = _limits(layout, lower, upper)
     if (low > high).any() or np.isposinf(low).any() or np.isneginf(high).any():
         raise InputError("Its lower limit is above its upper limit. Swap or correct them.")
     limits = np.concatenate([low, -high])

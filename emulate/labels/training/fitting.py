@@ -34,7 +34,8 @@ class Recipe:
             return self._fit_with_gaps(training, previous)
         modelled = map_columns(lambda y, columns: link.select(columns).forward(y), training.y)
         inner = previous.inner if isinstance(previous, Transformed) else None
-        return Transformed.of(self._fit_with_gaps(replace(training, y=modelled), inner), link)
+        posterior = self._fit_with_gaps(replace(training, y=modelled), inner)
+        return Transformed.of(posterior, link.fitted_to(modelled))
 
     def _fit_with_gaps(self, training: Training, previous: Posterior | None) -> Posterior:
         doubt = None

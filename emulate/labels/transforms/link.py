@@ -1,9 +1,10 @@
 """Output transforms and bounds: the link between outputs and the values that are modelled as Gaussian."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -26,6 +27,44 @@ BACKWARD = (np.positive, np.exp, np.square, special.expit)
 RANGES = ((-np.inf, np.inf), (0.0, np.inf), (0.0, np.inf), (0.0, 1.0))
 # Training values may pass a bound by this share of the variable's size: single precision does that.
 ROUND_OFF = 1e-6
+# The moments of a wide log-normal come from values that no run would give. So an output on the log scale is
+# held to ten times its greatest run, or its median where that is greater.
+HEADROOM = np.log(10)
+
+
+class _Part(NamedTuple):
+    """The outputs that share a transform."""
+
+    kind: int
+    columns: Array | slice
+    lower: Array
+    upper: Array
+    top: Array | None
+
+    def forward(self, y: Array) -> Array:
+        share = (y - self.lower) / (self.upper - self.lower) if self.kind == LOGIT else y
+        with np.errstate(divide="ignore"):
+            return FORWARD[self.kind](share)
+
+    def backward(self, values: Array) -> Array:
+        y = BACKWARD[self.kind](np.maximum(values, 0) if self.kind == SQRT else values)
+        least, most = RANGES[self.kind]
+        if self.kind == LOGIT:
+            y, most = self.lower + (self.upper - self.lower) * y, np.inf
+        # A clip takes about as long as the transform, and most bounds are only the transform's own.
+        if self.kind != LOGIT and self.lower.max() > least:
+            np.maximum(y, self.lower, out=y)
+        return np.minimum(y, self.upper, out=y) if self.upper.min() < most else y
+
+    def moments(self, centre: Array, variance: Array) -> tuple[Array, Array]:
+        low, high = self.forward(np.stack([self.lower, self.upper]))
+        if self.kind == LOG:
+            high = np.minimum(high, _ceiling(low if self.top is None else self.top, centre))
+        mean, variance = MOMENTS[self.kind](centre, np.sqrt(variance), low, high)
+        if self.kind == LOGIT:
+            width = self.upper - self.lower
+            mean, variance = self.lower + width * mean, width**2 * variance
+        return np.clip(mean, self.lower, self.upper), np.maximum(variance, 0)
 
 
 @storable("link")
@@ -36,6 +75,7 @@ class Link:
     kinds: Array  # (d,) positions in TRANSFORMS
     lower: Array  # (d,)
     upper: Array  # (d,)
+    top: Array | None = None  # (d,) the greatest modelled value of any run
 
     @classmethod
     def learn(cls, transform: Any, bounds: Any, layout: OutputLayout, y: Any) -> "Link | None":
@@ -57,44 +97,62 @@ class Link:
 
     def select(self, columns: Array | slice) -> "Link":
         """The link of some of the outputs."""
-        return Link(self.kinds[columns], self.lower[columns], self.upper[columns])
+        top = None if self.top is None else self.top[columns]
+        return Link(self.kinds[columns], self.lower[columns], self.upper[columns], top)
+
+    def pooled(self, groups: Array) -> "Link":
+        """One link for each of the groups 0, 1, ... of outputs, whose members have the same bounds."""
+        # Constant outputs are not transformed, so those that are speak for their group.
+        order = np.lexsort((self.kinds * 0 if self.top is None else self.top, self.kinds, groups))
+        return self.select(order[np.cumsum(np.bincount(groups)) - 1])
+
+    def fitted_to(self, modelled: Any) -> "Link":
+        """The link that knows how far the (n, d) modelled values of the runs reach."""
+        return replace(self, top=np.asarray(np.nanmax(modelled, axis=0))) if LOG in self.kinds else self
 
     def forward(self, y: Array) -> Array:
         """Outputs (..., d) as the values that are modelled."""
         values = np.clip(y, self.lower, self.upper)
-        for kind, columns, start, width in self._parts():
-            with np.errstate(divide="ignore"):
-                values[..., columns] = FORWARD[kind]((values[..., columns] - start) / width)
+        for part in self._parts:
+            values[..., part.columns] = part.forward(values[..., part.columns])
         return values
 
     def backward(self, values: Array) -> Array:
         """Modelled values (..., d) as outputs."""
-        y = np.clip(values, *self._modelled_bounds())
-        for kind, columns, start, width in self._parts():
-            y[..., columns] = start + width * BACKWARD[kind](y[..., columns])
-        return np.clip(y, self.lower, self.upper, out=y)
+        if len(self._parts) == 1:
+            return self._parts[0].backward(values)
+        y = np.empty_like(values)
+        for part in self._parts:
+            y[..., part.columns] = part.backward(values[..., part.columns])
+        return y
+
+    def held(self, values: Array, centre: Callable[[], Array]) -> Array:
+        """Modelled values (..., m, d) under their ceilings. Their (m, d) `centre` is seldom needed."""
+        if self.top is None:
+            return values
+        top = np.where(self.kinds == LOG, self.top, np.inf)
+        return np.minimum(values, _ceiling(top, centre())) if (values > top + HEADROOM).any() else values
 
     def moments(self, modelled: Moments) -> Moments:
         """The (m, d) means and variances of the outputs, when the modelled values are Gaussian."""
-        low, high = self._modelled_bounds()
         mean, variance = np.empty((2, *modelled.mean.shape))
-        for kind, columns, start, width in self._parts():
-            centre, spread = modelled.mean[:, columns], np.sqrt(modelled.variance[:, columns])
-            first, second = MOMENTS[kind](centre, spread, low[columns], high[columns])
-            mean[:, columns], variance[:, columns] = start + width * first, width**2 * second
-        return Moments(np.clip(mean, self.lower, self.upper, out=mean), np.maximum(variance, 0, out=variance))
+        for part in self._parts:
+            own = np.s_[:, part.columns]
+            mean[own], variance[own] = part.moments(modelled.mean[own], modelled.variance[own])
+        return Moments(mean, variance)
 
-    def _modelled_bounds(self) -> Array:
-        return self.forward(np.stack([self.lower, self.upper]))
-
-    def _parts(self) -> list[tuple[int, Array, Any, Any]]:
-        """Each transform in use, its outputs, and the start and width of the range that the logit spans."""
-        parts = []
-        for kind in np.unique(self.kinds).tolist():
-            columns = np.flatnonzero(self.kinds == kind)
-            low, high = (self.lower[columns], self.upper[columns]) if kind == LOGIT else (0.0, 1.0)
-            parts.append((kind, columns, low, high - low))
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        parts, kinds = [], np.unique(self.kinds).tolist()
+        for kind in kinds:
+            columns = np.flatnonzero(self.kinds == kind) if len(kinds) > 1 else slice(None)
+            own = self.select(columns)
+            parts.append(_Part(kind, columns, own.lower, own.upper, own.top))
         return parts
+
+
+def _ceiling(top: Array, centre: Array) -> Array:
+    return np.maximum(top, centre) + HEADROOM
 
 
 def _by_name(option: str, value: Any, layout: OutputLayout) -> dict[str, Any]:

@@ -9,9 +9,6 @@ from emulate.arrays import Array
 FAR = 9.0
 # Below this spread, the closed form for the exponential loses more to round-off than a straight line does.
 SMALL_SPREAD = 1e-4
-# The moments of a wide log-normal come from values that no run would give, so they are taken with the
-# output held to this many times its median.
-TAIL = 10.0
 # The trapezoidal rule in steps of h errs by about exp(-2π²/(spread·h)) for the logistic function.
 WIDEST_STEP, FINEST_STEP = 0.6, 0.01
 
@@ -37,25 +34,16 @@ def square(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Array
 
 
 def exponential(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The moments of its exponential, held to `TAIL` times the median."""
-    if np.isinf(low).all() and np.isinf(high).all() and FAR * spread.max(initial=0) < np.log(TAIL):
+    """The moments of its exponential."""
+    # The second moment comes from values around centre + 2·spread².
+    clipped = (centre - FAR * spread < low) | (centre + (2 * spread + FAR) * spread > high)
+    with np.errstate(over="ignore", invalid="ignore"):
         mean = np.exp(centre + spread**2 / 2)
-        return mean, mean**2 * np.expm1(spread**2)
-    high = np.minimum(high, np.maximum(centre, low) + np.log(TAIL))
-    wide = np.maximum(spread, SMALL_SPREAD)
-    below, above = (low - centre) / wide, (high - centre) / wide
-
-    def power(t: int) -> Array:
-        # In logarithms, since the growth may overflow where the probability underflows.
-        growth = t * centre + (t * wide) ** 2 / 2
-        top, bottom = (np.exp(growth + special.log_ndtr(end - t * wide)) for end in (above, below))
-        return top - bottom + np.exp(t * low) * special.ndtr(below) + np.exp(t * high) * special.ndtr(-above)
-
-    mean, small = power(1), spread < SMALL_SPREAD
-    level, variance = identity(centre, spread, low, high)
-    return np.where(small, np.exp(level), mean), np.where(
-        small, np.exp(2 * level) * variance, power(2) - mean**2
-    )
+        variance = mean**2 * np.expm1(spread**2)
+    if clipped.any():
+        parts = (each[clipped] for each in np.broadcast_arrays(centre, spread, low, high))
+        mean[clipped], variance[clipped] = _clipped_exponential(*parts)
+    return mean, variance
 
 
 def logistic(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -69,6 +57,22 @@ def logistic(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Arr
         first += weight * change
         second += weight * change**2
     return middle + first, second - first**2
+
+
+def _clipped_exponential(centre: Array, spread: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    wide = np.maximum(spread, SMALL_SPREAD)
+    below, above = (low - centre) / wide, (high - centre) / wide
+
+    def power(t: int) -> Array:
+        # In logarithms, since the growth may overflow where the probability underflows.
+        growth = t * centre + (t * wide) ** 2 / 2
+        top, bottom = (np.exp(growth + special.log_ndtr(end - t * wide)) for end in (above, below))
+        return top - bottom + np.exp(t * low) * special.ndtr(below) + np.exp(t * high) * special.ndtr(-above)
+
+    mean, small = power(1), spread < SMALL_SPREAD
+    level, variance = identity(centre, spread, low, high)
+    variance = np.where(small, np.exp(2 * level) * variance, power(2) - mean**2)
+    return np.where(small, np.exp(level), mean), variance
 
 
 def _clipped_powers(centre: Array, spread: Array, low: Array, high: Array) -> list[Array]:
