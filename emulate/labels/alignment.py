@@ -72,6 +72,8 @@ def _under_own_names(
         array = np.atleast_1d(given.data)
         axis = given.dims.index(dim) if dim else min(first.run_axis, array.ndim - 1)
         values, dim = np.moveaxis(array, axis, 0), dim or layout.dim
+        if lone and given.dims == (dim, *first.sizes) and given.name == first.name:
+            return dataset
         if lone and values.ndim == len(first.sizes) + 1:
             return xr.Dataset({first.name: ([dim, *first.sizes], values)})
         if layout.container.tabular and values.shape[1:] == (len(layout.fields),):
@@ -84,7 +86,7 @@ def _under_own_names(
         (name,) = dataset.data_vars
         if None not in (container.name, layout.container.name) and name != first.name:
             warn(f"y is named {name!r}, and was taken for the emulator's output {first.name!r}.")
-        return dataset.rename({name: first.name})
+        return dataset if name == first.name else dataset.rename({name: first.name})
     if missing := [name for name in layout.names if name not in dataset.variables]:
         raise InputError(
             f"y lacks the outputs {listing(missing)}; it has {listing(dataset.data_vars)}. "
@@ -147,15 +149,15 @@ def on_grid(values: xr.DataArray, sizes: dict[str, int], grid: xr.Dataset, parti
 
     If `partial`, labels that `values` lacks give NaN. Labels that the grid lacks are always refused.
     """
-    variable = values.variable
+    variable, indexes, own_indexes = values.variable, values.indexes, grid.indexes
     for dim in sizes.keys() & set(values.dims):
-        if dim not in values.indexes or dim not in grid.indexes:
+        if dim not in indexes or dim not in own_indexes:
             if values.sizes[dim] != sizes[dim]:
                 raise InputError(
                     f"{values.name!r} has {values.sizes[dim]} values along {dim!r}, but the emulator has "
                     f"{sizes[dim]}. Give values on the emulator's grid."
                 )
-        elif not (given := values.indexes[dim]).equals(own := grid.indexes[dim]):
+        elif not (given := indexes[dim]).equals(own := own_indexes[dim]):
             if coordinate_kind(grid[dim]) == "longitude" and {given.dtype.kind, own.dtype.kind} <= set("iuf"):
                 given = _turned(given, own)
             source = np.full(len(own), -1)

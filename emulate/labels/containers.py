@@ -44,12 +44,6 @@ class Container:
             return self
         return replace(self, columns=self.columns[[name in names for name in variable_names(self.columns)]])
 
-    def from_dataset(self, dataset: xr.Dataset, name: str) -> Any:
-        """A Dataset as this xarray or array type; `name` is its variable, if the type holds only one."""
-        if self.kind == "Dataset":
-            return dataset
-        return dataset[name].rename(self.name) if self.kind == "DataArray" else dataset[name].data
-
     def from_rows(self, values: Array, indexes: list[pd.Index]) -> Any:
         """Values (..., columns) as this pandas type, with a row for each combination of `indexes`."""
         if not indexes:
@@ -82,7 +76,8 @@ def as_dataset(y: Any) -> tuple[xr.Dataset, Container]:
         if labelled or any(np.ndim(value) != 1 for value in y.values()):
             return as_dataset(xr.Dataset({name: _named_axes(name, value) for name, value in y.items()}))
         return as_dataset(pd.DataFrame(y))
-    return xr.DataArray(as_numbers(y, "y")).to_dataset(name=UNNAMED), Container("array")
+    array = as_numbers(y, "y")
+    return xr.Dataset({UNNAMED: ([f"dim_{axis}" for axis in range(array.ndim)], array)}), Container("array")
 
 
 def as_numbers(values: Any, what: str) -> Any:
@@ -112,16 +107,16 @@ def is_default(index: pd.Index) -> bool:
     return index.nlevels == 1 and index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
-def index_coordinates(dim: str, index: pd.Index) -> xr.Coordinates:
-    """An index as the coordinates of a dimension: none if it merely counts."""
+def index_coordinates(dim: str, index: pd.Index, others: Mapping[Any, Any] | None = None) -> xr.Coordinates:
+    """An index as the coordinates of a dimension, or none if it merely counts, and any `others`."""
     if isinstance(index, pd.MultiIndex):
         names = [f"{dim}_{at}" if name in (None, dim) else name for at, name in enumerate(index.names)]
-        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
+        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim).assign(others or {})
     if is_default(index):
-        return xr.Coordinates()
+        return xr.Coordinates(others)
     # Text and categories of pandas' own types cannot be written to netCDF.
     native = isinstance(index.dtype, np.dtype | pd.DatetimeTZDtype)
-    return xr.Coordinates({dim: index.rename(dim) if native else index.to_numpy()})
+    return xr.Coordinates({dim: index.rename(dim) if native else index.to_numpy(), **(others or {})})
 
 
 def variable_names(columns: pd.Index) -> list[str]:
@@ -149,8 +144,9 @@ def indexed_by_id(table: pd.DataFrame, ids: Collection[Any] = ()) -> pd.DataFram
         return table
     if SAVED_INDEX in table.columns:
         return indexed_by_id(table.set_index(SAVED_INDEX).rename_axis(None), ids)
-    for name, column in table.items():
+    for at, name in enumerate(table.columns):
         if name in ids or str(name).lower() in RUN_NAMES:
+            column = table.iloc[:, at]
             whole = column.dtype.kind != "f" or (column % 1 == 0).all()
             if whole and column.is_unique:
                 return table.set_index(name)
@@ -194,7 +190,8 @@ def _named_axes(name: str, value: Any) -> xr.DataArray:
 def _unpacked(dataset: xr.Dataset) -> xr.Dataset:
     """Apply the fill values and packing of a file that was opened without decoding them."""
     packing = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
-    dataset = dataset.rename({name: str(name) for name in dataset.data_vars if not isinstance(name, str)})
+    if spelled := {name: str(name) for name in dataset.data_vars if not isinstance(name, str)}:
+        dataset = dataset.rename(spelled)
     packed = {
         name: xr.Variable(variable.dims, variable.data, variable.attrs)
         for name, variable in dataset.data_vars.variables.items()

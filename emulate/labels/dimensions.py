@@ -13,15 +13,20 @@ from emulate.labels.messages import listing
 PARAMETER_NAMES = frozenset(("parameter", "parameters", "param", "params", "input", "inputs", "feature"))
 
 
+def run_index(data: xr.Dataset | xr.DataArray, dim: Hashable) -> pd.Index:
+    """The runs' labels, or their numbers if they have none."""
+    return data.coords.variables[dim].to_index() if dim in data.coords else pd.RangeIndex(data.sizes[dim])
+
+
 def run_labels(data: xr.Dataset | xr.DataArray, dim: Hashable) -> pd.DataFrame:
     """A row for each run: its label as the index, and its other coordinates as columns."""
-    index = data.indexes[dim] if dim in data.indexes else pd.RangeIndex(data.sizes[dim])
+    index = run_index(data, dim)
     others = {
         name: coordinate.values
-        for name, coordinate in data.coords.items()
+        for name, coordinate in data.coords.variables.items()
         if coordinate.dims == (dim,) and name != dim and name not in index.names
     }
-    return pd.DataFrame(others, index=index)
+    return pd.DataFrame(others or None, index=index)
 
 
 def find_run_dimension(
@@ -42,15 +47,16 @@ def find_run_dimension(
     fitting = [name for name, size in sizes.items() if size == len(runs)]
     if container.kind == "array":
         return "dim_0" if "dim_0" in fitting or not fitting else _only(fitting, len(runs))
-    hinted = [str(y[hint].dims[0]) for hint in hints if hint in y.coords and y[hint].ndim == 1]
+    hinted = [each.dims[0] for name, each in y.coords.variables.items() if name in hints and each.ndim == 1]
+    if preferred := [name for name in sizes if name in hints or name in hinted]:
+        return _only(preferred, len(runs))
     named = [name for name in sizes if name.lower() in RUN_NAMES]
     same_labels = [
         name
         for name in fitting
-        if name in y.indexes and not is_default(runs) and runs.isin(y.indexes[name]).all()
+        if name in y.coords and not is_default(runs) and runs.isin(run_index(y, name)).all()
     ]
     for candidates in (
-        [name for name in sizes if name in hints or name in hinted],
         [name for name in named if name in fitting],
         same_labels,
         # Another dimension of the right length would be a coincidence that hides a missing run.

@@ -26,13 +26,14 @@ def describing_variables(dataset: xr.Dataset) -> set[str]:
     return names & set(map(str, dataset.variables))
 
 
-def static_part(dataset: xr.Dataset, dim: str, outputs: list[str]) -> xr.Dataset:
+def static_part(dataset: xr.Dataset, dim: str) -> xr.Dataset:
     """The coordinates and variables that all runs share, in memory and free of the file's packing."""
-    static = dataset.drop_vars(outputs)
-    describing = [name for name in describing_variables(dataset) if name != dim and dim in dataset[name].dims]
-    first = {name: static.variables[name].isel({dim: 0}) for name in describing}
-    static = static.drop_dims(dim, errors="ignore").assign(first)
-    static = static.set_coords([name for name in first if name in dataset.coords]).compute().copy(deep=True)
+    along = [name for name, variable in dataset.variables.items() if dim in variable.dims]
+    static = dataset.drop_vars(along)
+    if describing := sorted(describing_variables(dataset) & set(along) - {dim}):
+        static = static.assign({name: dataset.variables[name].isel({dim: 0}) for name in describing})
+        static = static.set_coords([name for name in describing if name in dataset.coords])
+    static = static.compute().copy(deep=True)
     static.encoding = {}
     for variable in static.variables.values():
         variable.encoding = {key: variable.encoding[key] for key in KEPT_ENCODING if key in variable.encoding}

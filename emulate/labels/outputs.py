@@ -98,9 +98,7 @@ class OutputLayout:
             )
         if others := [name for name in varying if name not in numeric]:
             warn(f"The outputs {listing(others)} are not real numbers, and were left out.")
-        return cls(
-            tuple(fields), static_part(dataset, dim, list(varying)), container.keeping(set(numeric)), dim
-        )
+        return cls(tuple(fields), static_part(dataset, dim), container.keeping(set(numeric)), dim)
 
     def select(self, keep: Array) -> "OutputLayout":
         """The layout of the outputs where the (d,) mask `keep` is true. The others become masked cells."""
@@ -206,30 +204,32 @@ class OutputLayout:
         if self.container.tabular:
             tables = self._leading_tables(full, leading)
             return self.container.from_rows(full, [table.index for table in tables.values()])
-        return self.container.from_dataset(self.label_dataset(full, leading, power=power), self.names[0])
+        if self.container.kind == "array":
+            dims = [self.dim] * (full.ndim == 2) if leading is None else list(leading)
+            return self._variables(full, dims, power)[self.names[0]].data
+        dataset = self.label_dataset(full, leading, power=power)
+        if self.container.kind == "Dataset":
+            return dataset
+        labelled = dataset[self.names[0]]
+        labelled.name = self.container.name
+        return labelled
 
     def label_dataset(self, full: Any, leading: Leading | None = None, *, power: int = 1) -> xr.Dataset:
         """`to_dataset` for a full array."""
         tables = self._leading_tables(full, leading)
         # A scalar coordinate, such as a selection leaves behind, gives way to a dimension of its name.
-        static = self.static.drop_vars(
-            [dim for dim in tables if dim in self.static and not self.static[dim].ndim]
-        )
+        scalars = [dim for dim in tables if dim in self.static and not self.static.variables[dim].ndim]
+        static = self.static.drop_vars(scalars) if scalars else self.static
         taken = {*self.names, *static.variables, *(dim for field in self.fields for dim in field.sizes)}
         if clashes := taken & set(tables):
             raise InputError(
                 f"The result needs a dimension {listing(clashes)}, a name that y uses. Rename y's."
             )
-        variables = {}
-        for field, part in zip(self.fields, _slices([field.size for field in self.fields]), strict=True):
-            values = full[..., part].reshape((*full.shape[:-1], *field.sizes.values()))
-            variable = xr.Variable((*tables, *field.sizes), values, raised(field.attrs, power))
-            in_place = list(tables)[-1:] == [self.dim]
-            variables[field.name] = variable.transpose(..., *field.dims(self.dim)) if in_place else variable
-        dataset = static.copy().assign(variables)
+        dataset = static.assign(self._variables(full, list(tables), power))
         for dim, table in tables.items():
-            others = {name: (dim, column.to_numpy()) for name, column in table.items() if name not in taken}
-            dataset.coords.update(index_coordinates(dim, table.index).assign(others))
+            others = {name: (dim, table[name].to_numpy()) for name in table if name not in taken}
+            if coordinates := index_coordinates(dim, table.index, others):
+                dataset.coords.update(coordinates)
         return dataset
 
     def label_runs(self, values: Array, leading: Leading, name: str) -> Any:
@@ -239,6 +239,15 @@ class OutputLayout:
             return pd.Series(values, index=table.index, name=name)
         labelled = xr.DataArray(values, dims=dim, coords=index_coordinates(dim, table.index), name=name)
         return values if self.container.kind == "array" else labelled
+
+    def _variables(self, full: Any, leading: list[str], power: int) -> dict[str, xr.Variable]:
+        variables = {}
+        for field, part in zip(self.fields, _slices([field.size for field in self.fields]), strict=True):
+            values = full[..., part].reshape((*full.shape[:-1], *field.sizes.values()))
+            variable = xr.Variable((*leading, *field.sizes), values, raised(field.attrs, power))
+            moves = field.run_axis and leading[-1:] == [self.dim]
+            variables[field.name] = variable.transpose(..., *field.dims(self.dim)) if moves else variable
+        return variables
 
     @cached_property
     def _sources(self) -> Array:

@@ -64,7 +64,8 @@ class Applied:
 
 def _evaluate(function: Callable[[Any], Any], source: OutputLayout, y: Array, stacked: bool) -> Any:
     """The function's results for the runs `y`, along the run dimension."""
-    y = y.copy()  # The function may write to its argument.
+    if source.size == source.full_size:
+        y = y.copy()  # The function may write to its argument. Restoring a mask makes a copy anyway.
     if stacked:
         return function(source.restore(y))
     if source.container.kind in ("Dataset", "DataArray"):

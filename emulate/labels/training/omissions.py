@@ -66,12 +66,14 @@ class Census:
     @classmethod
     def of(cls, y: Any, layout: OutputLayout, runs: pd.Index) -> "Census":
         """Count the values, and refuse infinite ones and fill values."""
-        census = cls(np.zeros(len(y), dtype=int), np.empty(y.shape[1], dtype=int), np.empty((2, y.shape[1])))
+        census = cls(np.zeros(len(y), dtype=int), np.full(y.shape[1], len(y)), np.empty((2, y.shape[1])))
         for columns in blocks(y.shape[1], len(y), BLOCK_VALUES):
             block = np.asarray(y[:, columns])
-            present = ~np.isnan(block)
-            census.by_run[:] += present.sum(axis=1)
-            census.by_output[columns] = present.sum(axis=0)
+            missing = np.isnan(block)
+            gappy = missing.any(axis=0)
+            missing = missing.compress(gappy, axis=1)
+            census.by_run[:] += block.shape[1] - missing.sum(axis=1)
+            census.by_output[columns][gappy] -= missing.sum(axis=0)
             census.extremes[:, columns] = extremes(block)
             if (infinite := np.isinf(census.extremes[:, columns]).any(axis=0)).any():
                 name = layout.names[layout.variables[columns][infinite][0]]

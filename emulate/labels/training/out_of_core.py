@@ -44,7 +44,8 @@ def selection(y: Any, rows: Array, columns: Array) -> Any:
     An array in memory is always copied, since it may be the user's own, which they are free to change.
     """
     if not is_lazy(y):
-        return y[np.ix_(rows, columns)]
+        kept = y if columns.all() else y.compress(columns, axis=1)
+        return np.ascontiguousarray(kept[rows])
     return y if rows.all() and columns.all() else settle(y[:, columns][rows])
 
 

@@ -12,8 +12,8 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import RUN, RUN_NAMES, Container, as_dataset, indexed_by_id, is_default
 from emulate.labels.dimensions import find_run_dimension, run_labels
-from emulate.labels.inputs import as_table
 from emulate.labels.messages import listing, warn
+from emulate.labels.tables import as_table
 from emulate.labels.training.run_labels import Roster, match_runs
 
 
@@ -79,18 +79,20 @@ def pair(
     keys = _keys(own, runs)
     found = match_runs(*keys, "y", numbered)
     shuffled, rows = (np.diff(found) < 0).any(), np.argsort(found)
-    if shuffled and any(map(is_default, keys)):
-        _check_row_numbers(table, dataset, dim, found)
     if any(map(is_default, keys)):
-        _check_coordinates(own.iloc[rows], runs)
+        if shuffled:
+            _check_row_numbers(table, dataset, dim, found)
+        _check_coordinates(own, runs, rows)
     if is_default(runs.index):
         runs = runs.set_axis(own.index[rows])
-    runs = runs.assign(**{name: own[name].to_numpy()[rows] for name in own if name not in runs})
+    if further := {name: own[name].to_numpy()[rows] for name in own if name not in runs}:
+        runs = runs.assign(**further)
     given = runs.index[found]
     # Whichever of the two was shuffled, the runs end up in the same order, and so give the same fit.
     if shuffled and keys[0].is_monotonic_increasing:
         dataset, runs, rows = dataset.isel({dim: found}), runs.iloc[found], np.arange(len(found))
-    return Paired(table.iloc[rows], dataset, container, dim, Roster(runs, given, rows))
+    roster = Roster(runs, given, rows, following=int(getattr(x, "attrs", {}).get("next_run", 0)))
+    return Paired(table.iloc[rows], dataset, container, dim, roster)
 
 
 def point_labels(x: Any, table: pd.DataFrame) -> pd.DataFrame:
@@ -98,7 +100,9 @@ def point_labels(x: Any, table: pd.DataFrame) -> pd.DataFrame:
     along = _dimension_of(x, table)
     if along is None:
         return pd.DataFrame(index=table.index)
-    return run_labels(x, along).set_axis(table.index)
+    labels = run_labels(x, along)
+    labels.index = table.index
+    return labels
 
 
 def _keys(x: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
@@ -106,8 +110,8 @@ def _keys(x: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
     if x.index.name in y.columns:
         return x.index, pd.Index(y[x.index.name])
     if is_default(x.index) or is_default(y.index):
-        for name in x.columns.intersection(y.columns):
-            if x[name].is_unique and y[name].is_unique:
+        for name in x:
+            if name in y and x[name].is_unique and y[name].is_unique:
                 return pd.Index(x[name]), pd.Index(y[name])
     return x.index, y.index
 
@@ -126,18 +130,17 @@ def _id_names(table: pd.DataFrame, y: xr.Dataset) -> list[Any]:
     """The columns of x that hold the names or numbers of y's dimension of the same name."""
     return [
         name
-        for name, column in table.items()
-        if name in y.indexes
-        and set(column) == set(y.indexes[name])
+        for name, column in ((name, table[name]) for name in y.indexes if name in table.columns)
+        if set(column) == set(y.indexes[name])
         # Any other numbers are the values of a parameter that y is laid out along.
         and (column.dtype.kind not in "iuf" or column.max() - column.min() == len(column) - 1)
     ]
 
 
-def _check_coordinates(x: pd.DataFrame, y: pd.DataFrame) -> None:
+def _check_coordinates(x: pd.DataFrame, y: pd.DataFrame, rows: Array) -> None:
     """Without labels, only the runs' other coordinates can show that x and y were selected differently."""
-    shared = x.columns.intersection(y.columns)
-    if differing := [name for name in shared if not pd.Index(x[name]).equals(pd.Index(y[name]))]:
+    shared = (name for name in x if name in y)
+    if differing := [name for name in shared if not pd.Index(x[name])[rows].equals(pd.Index(y[name]))]:
         warn(
             f"x and y have no labels in common and were paired as they stand, but their coordinates "
             f"{listing(differing)} disagree. Check that they hold the same runs in the same order."
@@ -158,15 +161,19 @@ def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -
     outputs = np.hstack(
         [inputs[:, :0], *(each.transpose(dim, ...).values.reshape(len(x), -1) for each in thinned)]
     )
-    as_they_stand, by_number = (_unexplained(inputs, values) for values in (outputs, outputs[found]))
-    terms = max(inputs.shape[1], 1)
-    by_chance = special.betainc((len(x) - terms - 1) / 2, terms / 2, as_they_stand)
-    if by_chance < 1e-3 and as_they_stand < by_number / 2:
+    if follows_better(inputs, outputs, outputs[found]):
         raise InputError(
             "x and y number their runs in different orders, yet the outputs follow the inputs only as they "
             "stand. To pair them by position, give both the same labels, or remove those that are out of "
             "order with reset_index(drop=True) or drop_vars."
         )
+
+
+def follows_better(x: Array, y: Array, rival: Array) -> bool:
+    """Whether the (n, d) outputs `y` follow the inputs beyond chance, and much better than `rival` does."""
+    own, terms = _unexplained(x, y), max(x.shape[1], 1)
+    by_chance = special.betainc((len(x) - terms - 1) / 2, terms / 2, own)
+    return bool(by_chance < 1e-3 and own < _unexplained(x, rival) / 2)
 
 
 def _unexplained(x: Array, y: Array) -> float:

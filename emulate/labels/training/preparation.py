@@ -69,11 +69,13 @@ class Intake:
         keep, left_out, filled = usable_outputs(census, batch.layout, fills=not strategy.accepts_missing)
         single = np.array([each.single for each in batch.layout.fields])[batch.layout.variables]
         y = selection(steadied(y, census.extremes, single), usable, keep)
-        x, roster = batch.x[usable], batch.roster.subset(usable)
+        x, roster = (
+            (batch.x, batch.roster) if usable.all() else (batch.x[usable], batch.roster.subset(usable))
+        )
         inputs, outputs = InputLayout.learn(x, categorical), batch.layout.select(keep)
         points = inputs.encode(x)
         training = Training(
-            x=steadied(points, extremes(points), (x.dtypes == np.float32).to_numpy()),
+            x=steadied(points, extremes(points), np.array([kind == np.float32 for kind in x.dtypes])),
             y=y,
             levels=inputs.levels if inputs.categories else (),
             variables=outputs.variables,

@@ -24,6 +24,7 @@ class Roster:
     given: pd.Index  # the labels in the order of the user's x, with those of runs that were left out
     rows: Array  # where each run stands in `given`
     groups: Array | None = None  # the user's name for each run's group
+    following: int = 0  # the least number that a new run may have, where runs beyond these had failed
 
     @property
     def left_out(self) -> tuple[Any, ...]:
@@ -56,7 +57,7 @@ class Roster:
     def subset(self, keep: Array) -> "Roster":
         """The runs where a mask is true."""
         groups = None if self.groups is None else self.groups[keep]
-        return Roster(self.runs[keep], self.given, self.rows[keep], groups)
+        return replace(self, runs=self.runs[keep], rows=self.rows[keep], groups=groups)
 
     def followed_by(self, new: "Roster") -> "Roster":
         """These runs and then further ones, which are numbered on if they have no labels."""
@@ -73,6 +74,7 @@ class Roster:
             self.given.append(added.index[np.argsort(new.rows)]),
             np.concatenate([self.rows, new.rows + len(self.given)]),
             None if self.groups is None else np.array([*self.groups, *np.asarray(new.groups)], dtype=object),
+            max(self.following, new.following),
         )
 
     def _named(self, name: str, x: pd.DataFrame) -> Any:
