@@ -1,2 +1,0 @@
-# Moved: run /tmp/team/new_paths.py on your files. This stub is deleted at the end.
-from emulate.labels.messages import *  # noqa: F403
