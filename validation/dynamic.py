@@ -10,6 +10,7 @@ import xarray as xr
 from common import Split, timed
 
 import emulate as em
+from emulate.strategies.dynamic.trajectories import PROPAGATIONS
 
 
 def scores(prediction, trained, truth):
@@ -57,7 +58,7 @@ def vegetation(from_step, propagation):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--propagation", choices=("simulation", "moments"), default="simulation")
+    parser.add_argument("--propagation", choices=PROPAGATIONS, default=em.Dynamic.propagation)
     parser.add_argument("--only", nargs="+", choices=("fair", "vegetation", "step"))
     options = parser.parse_args()
     cases = {

@@ -42,10 +42,10 @@ def initial_frames(initial: Any, outputs: OutputLayout, drivers: Drivers, positi
     """(runs or 1, cells) frames, with NaN in the cells that `initial` does not give."""
     frame = retimed(outputs, drivers.time, None)
     states = replace(frame, fields=tuple(field for field in frame.fields if field.name in drivers.states))
-    if isinstance(initial, Mapping) and not isinstance(initial, xr.Dataset):
-        if any(np.ndim(initial.get(field.name, 0)) > len(field.sizes) for field in states.fields):
-            labelled = any(isinstance(each, xr.DataArray) for each in initial.values())
-            initial = xr.Dataset(initial) if labelled else pd.DataFrame(initial)
+    plain = isinstance(initial, Mapping) and not isinstance(initial, xr.Dataset)
+    if plain and any(np.ndim(initial.get(field.name, 0)) > len(field.sizes) for field in states.fields):
+        labelled = any(isinstance(each, xr.DataArray) for each in initial.values())
+        initial = xr.Dataset(initial) if labelled else pd.DataFrame(initial)
     labels = None
     if isinstance(initial, xr.Dataset | xr.DataArray):
         if initial.sizes.get(drivers.time, 1) > 1:

@@ -1,28 +1,24 @@
 """Putting a dynamic emulator under a forcing, an initial state and a horizon."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.containers import as_numbers, index_coordinates
-from emulate.labels.dimensions import RUN_NAMES, run_labels
 from emulate.labels.forcing import Drivers, Positions
+from emulate.labels.initial import initial_frames, retimed
 from emulate.labels.messages import listing, warn
 from emulate.labels.nonlinear import Mapped, Transformed
-from emulate.labels.outputs import OutputLayout
 from emulate.labels.query import Query
 from emulate.labels.training.pairing import Paired, match_runs
 from emulate.labels.training.preparation import Batch, Intake
 from emulate.labels.transforms.link import IDENTITY, Link
 from emulate.strategies.contract import Posterior, Strategy, Training
 from emulate.strategies.dynamic import Dynamic
-from emulate.strategies.dynamic.frames import FrameIndex, split_cells
+from emulate.strategies.dynamic.frames import FrameIndex
 from emulate.strategies.dynamic.trajectories import Trajectories
 
 NOT_DYNAMIC = (
@@ -64,18 +60,40 @@ def steady_link(link: Link | None, intake: Intake) -> Link | None:
 
 
 def numbered(training: Training) -> Training:
-    """The runs, each with the number of its own forcing, as a posterior fitted to them takes them."""
-    if "forcing" not in training.context:
+    """The runs, each with the number of its own scenario, as a posterior fitted to them takes them."""
+    if not (parts := [training.context[name] for name in ("forcing", "initial") if name in training.context]):
         return training
-    _, first, kind = np.unique(training.context["forcing"], axis=0, return_index=True, return_inverse=True)
+    scenarios = np.nan_to_num(np.hstack([part.reshape(len(part), -1) for part in parts]))
+    _, first, kind = np.unique(scenarios, axis=0, return_index=True, return_inverse=True)
     return replace(training, x=np.column_stack([training.x, first[kind.ravel()]]))
 
 
 def for_all_runs(posterior: Posterior, training: Training) -> Posterior:
-    """A posterior that was fitted to some of the runs, with the forcing of every one."""
-    if "forcing" not in training.context:
-        return posterior
-    return _around(posterior, replace(core_of(posterior), forcing=training.context["forcing"]))
+    """A posterior that was fitted to some of the runs, with the scenario of every one."""
+    if "forcing" in training.context:
+        posterior = _around(posterior, replace(core_of(posterior), forcing=training.context["forcing"]))
+    if "initial" in training.context:
+        posterior = _around(posterior, _started(posterior, training.context["initial"]))
+    return posterior
+
+
+def with_initial(intake: Intake, initial: Any) -> Intake:
+    """Training runs that cross-validation starts from `initial`, and not from emulated first states."""
+    if initial is None:
+        return intake
+    if intake.drivers is None:
+        raise InputError(NOT_DYNAMIC)
+    runs = intake.runs.index
+
+    def positions(labels: pd.Index, what: str) -> Array:
+        # The fit may have left out some of the runs that it was given.
+        if len(labels) > len(runs) and labels.is_unique and runs.isin(labels).all():
+            return labels.get_indexer(runs)
+        return match_runs(runs, labels, what)
+
+    frames = initial_frames(initial, intake.outputs, intake.drivers, positions)
+    context = intake.training.context | {"initial": np.broadcast_to(frames, (len(runs), frames.shape[1]))}
+    return replace(intake, training=replace(intake.training, context=context))
 
 
 def core_of(posterior: Posterior) -> Trajectories:
@@ -119,7 +137,7 @@ class Scenario:
         positions = positions or (lambda labels, what: match_runs(query.runs.index, labels, what))
         posterior, intake = self._bound(query.posterior, intake, derived, positions)
         core, x = core_of(posterior), query.x
-        if max(len(core.forcing), 0 if core.initial is None else len(core.initial)) > 1:
+        if core.scenarios > 1:
             x = np.column_stack([x, np.arange(len(x))])
         left = _excursions(core, x, cast(Drivers, intake.drivers), loud)
         return Query(x, query.runs, posterior, intake.outputs, query.beyond | left)
@@ -135,18 +153,14 @@ class Scenario:
         if self.initial is not None:
             if derived:
                 raise _too_late("initial=")
-            frame = _initial_frames(self.initial, intake.outputs, drivers, positions)
-            if isinstance(posterior, Transformed):
-                frame = _modelled(
-                    _link_at(posterior.link, core.index, np.arange(frame.shape[1])), frame, "initial"
-                )
-            core = replace(core, initial=_state_of(core, frame))
+            frames = initial_frames(self.initial, intake.outputs, drivers, positions)
+            core = _started(_around(posterior, core), frames)
         if derived and not times.equals(drivers.times):
             raise _too_late("other times")
         if derived or times.equals(drivers.times):
             return _around(posterior, core), intake
 
-        outputs = _retimed(intake.outputs, drivers.time, times)
+        outputs = retimed(intake.outputs, drivers.time, times)
         moved: Posterior = core.moved(index := FrameIndex.of(outputs.grids, drivers.time))
         if isinstance(posterior, Transformed):
             moved = Transformed.of(moved, _link_at(posterior.link, core.index, index.cells))
@@ -198,64 +212,12 @@ def _modelled(link: Link, values: Array, what: str) -> Array:
     return modelled
 
 
-def _retimed(layout: OutputLayout, time: str, times: pd.Index | None) -> OutputLayout:
-    """The layout at other times or, for None, of one frame. A cell with a value at any time is kept."""
-    fields = []
-    for field, grid in zip(layout.fields, layout.grids, strict=True):
-        others = {dim: size for dim, size in field.sizes.items() if dim != time}
-        mask = np.zeros(tuple(others.values()), dtype=bool)
-        mask.flat[split_cells(grid, time)[1]] = True
-        sizes = others if times is None else field.sizes | {time: len(times)}
-        cells = np.flatnonzero(xr.Variable(list(others), mask).set_dims(sizes).values)
-        passed = times is None and list(field.sizes).index(time) < field.run_axis
-        fields.append(replace(field, sizes=sizes, cells=cells, run_axis=field.run_axis - passed))
-    static = layout.static.drop_dims(time, errors="ignore")
-    if times is not None and (labels := index_coordinates(time, times)):
-        static = static.assign_coords(labels)
-        if time in layout.static.coords:
-            static[time].attrs = {
-                key: value for key, value in layout.static[time].attrs.items() if key != "bounds"
-            }
-    return replace(layout, fields=tuple(fields), static=static)
-
-
-def _initial_frames(initial: Any, outputs: OutputLayout, drivers: Drivers, positions: Positions) -> Array:
-    """(runs or 1, c) frames, with NaN in the cells that `initial` does not give."""
-    frame = _retimed(outputs, drivers.time, None)
-    states = replace(frame, fields=tuple(field for field in frame.fields if field.name in drivers.states))
-    if isinstance(initial, Mapping) and not isinstance(initial, xr.Dataset):
-        several = any(np.ndim(initial.get(field.name, 0)) > len(field.sizes) for field in states.fields)
-        initial = (
-            (
-                xr.Dataset
-                if any(isinstance(each, xr.DataArray) for each in initial.values())
-                else pd.DataFrame
-            )(initial)
-            if several
-            else initial
-        )
-    labels = None
-    if isinstance(initial, xr.Dataset | xr.DataArray):
-        if initial.sizes.get(drivers.time, 1) > 1:
-            raise InputError(f"initial is the state at the first time alone, as in y.isel({drivers.time}=0).")
-        initial = initial.isel({drivers.time: 0}, missing_dims="ignore").drop_vars(
-            drivers.time, errors="ignore"
-        )
-        for dim in (dim for dim in initial.dims if dim == drivers.run or str(dim).lower() in RUN_NAMES):
-            labels = run_labels(initial, dim).index
-    elif isinstance(initial, pd.DataFrame):
-        labels = initial.index
-    elif not isinstance(initial, Mapping | pd.Series):
-        initial = np.asarray(as_numbers(initial, "initial"))
-        labels = pd.RangeIndex(len(initial)) if initial.ndim > len(states.fields[0].sizes) else None
-    if labels is None:
-        return frame.flatten_field(initial)[None]
-    values = np.full((len(labels), frame.size), np.nan)
-    values[:, np.isin(np.array(frame.names)[frame.variables], drivers.states)] = states.flatten(initial)
-    return values[positions(labels, "initial")] if len(labels) > 1 else values
-
-
-def _state_of(core: Trajectories, frames: Array) -> Array:
+def _started(posterior: Posterior, frames: Array) -> Trajectories:
+    """The trajectories beneath a posterior, from first frames in the outputs' own units."""
+    core = core_of(posterior)
+    if isinstance(posterior, Transformed):
+        link = _link_at(posterior.link, core.index, np.arange(frames.shape[1]))
+        frames = _modelled(link, frames, "initial")
     with np.errstate(invalid="ignore"):
         state = core.coordinates(frames)[:, : core.coordinates.states]
     if (lacking := ~np.isfinite(state.sum(axis=0))).any():
@@ -263,7 +225,7 @@ def _state_of(core: Trajectories, frames: Array) -> Array:
         raise InputError(
             f"initial lacks finite values for {listing(names)}. Give the whole state, or none of it."
         )
-    return state
+    return replace(core, initial=state)
 
 
 def _excursions(core: Trajectories, x: Array, drivers: Drivers, loud: bool) -> Any:

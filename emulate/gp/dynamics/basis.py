@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from emulate.arrays import Array
-from emulate.gp.kernels import KERNELS
+from emulate.gp.kernels import KERNELS, Kernel
 from emulate.state import storable
 
 
@@ -110,9 +110,15 @@ class InducingBasis(Basis):
 BASES: dict[str, type[Basis]] = {"inducing": InducingBasis, "fourier": FourierBasis}
 
 
+def expansion_slopes(kernel: Kernel, points: Array, centres: Array, pulls: Array) -> tuple[Array, Array]:
+    """The kernel between points (..., n, i) and centres, and the (..., n, r, i) slopes of that @ `pulls`."""
+    correlation, slope = kernel.with_slope(points, centres)
+    towards = _weighted_sums(slope, pulls.mT, centres)
+    return correlation, 2 * ((slope @ pulls)[..., None] * points[..., None, :] - towards)
+
+
 def _weighted_sums(values: Array, weights: Array, vectors: Array) -> Array:
     """Σₘ values[c, n, m] · weights[c, r, m] · vectors[c, m, i], as one matrix product."""
-    products = weights.mT[..., None] * vectors[:, :, None]
-    return (values @ products.reshape(*products.shape[:2], -1)).reshape(
-        *values.shape[:2], *products.shape[2:]
-    )
+    products = weights.mT[..., None] * vectors[..., None, :]
+    sums = values @ products.reshape(*products.shape[:-2], -1)
+    return sums.reshape(*sums.shape[:-1], *products.shape[-2:])

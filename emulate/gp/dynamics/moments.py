@@ -82,7 +82,7 @@ def propagate(
     return Belief(matched.mean, slopes @ belief.responses + fresh)
 
 
-def linear_response(slopes: Array, pushes: Array, past: Array, limit: float) -> Array:
+def linear_response(slopes: Array, pushes: Array, past: Array, limit: Array | float) -> Array:
     """How a rollout's values (..., T, k, j) answer to j sets of small pushes of that shape on its steps.
 
     `slopes` (..., T, k, lags · k) are the derivatives of each step with respect to the values before it, and
@@ -94,7 +94,7 @@ def linear_response(slopes: Array, pushes: Array, past: Array, limit: float) -> 
         latest = response[..., time : time + lags, :, :].reshape(*past.shape[:-3], -1, past.shape[-1])
         now = response[..., time + lags, :, :]
         now += slopes[..., time, :, :] @ latest
-        np.clip(now, -limit, limit, out=now)
+        np.minimum(np.maximum(now, -limit, out=now), limit, out=now)
     return response[..., lags:, :, :]
 
 

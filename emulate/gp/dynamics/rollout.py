@@ -38,7 +38,7 @@ def rollout(
     step
         Is given the latest values, then the latest errors, then that step's drivers, side by side.
     drive
-        (m, T, a) drivers.
+        (m, T, a) drivers, or (c, m, T, a).
     shocks
         (c, m, T, k) noise, added to each step's result before it is fed back.
     spread
@@ -49,16 +49,16 @@ def rollout(
         (k,) least and greatest values. A path that diverges is held there, so that it stays finite.
     """
     count, series, lags, width = past.values.shape
-    error_lags, steps = past.errors.shape[2], drive.shape[1]
+    error_lags, steps = past.errors.shape[2], drive.shape[-2]
     values, errors = (
         np.concatenate([part, np.empty((count, series, steps, width))], axis=2) for part in past
     )
-    regressors = np.empty((count, series, (lags + error_lags) * width + drive.shape[2]))
+    regressors = np.empty((count, series, (lags + error_lags) * width + drive.shape[-1]))
     by_value, by_error, by_driver = np.split(regressors, [lags * width, (lags + error_lags) * width], axis=2)
     for time in range(steps):
         by_value[:] = values[:, :, time : time + lags].reshape(by_value.shape)
         by_error[:] = errors[:, :, time : time + error_lags].reshape(by_error.shape)
-        by_driver[:] = drive[:, time]
+        by_driver[:] = drive[..., time, :]
         expected = step(regressors)
         value = expected
         if shocks is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from emulate.arrays import Array, blocks, spread_rows
 from emulate.errors import InputError
+from emulate.gp.dynamics.basis import expansion_slopes
 from emulate.gp.fitting import fit_process
 from emulate.gp.model import Model
 from emulate.gp.paths import Spectrum
@@ -69,25 +70,23 @@ class Surfaces:
 
     @classmethod
     def draws_of(
-        cls,
-        process: ExpandedProcess,
-        count: int,
-        rng: np.random.Generator,
-        mirrored: bool,
-        scale: float = 1.0,
+        cls, process: ExpandedProcess, count: int, rng: np.random.Generator, mirrored: bool
     ) -> "Surfaces":
         """Draws of the process without its nugget. If `mirrored`, the second half reflects the first."""
-        mean = cls.mean_of(process)
-        drawn = cls.deviations_of(process, count // 2 if mirrored else count, rng, scale)
+        deviations = cls.deviations_of(process, count // 2 if mirrored else count, rng)
+        return deviations.around(cls.mean_of(process), mirrored)
+
+    def around(self, mean: "Surfaces", mirrored: bool) -> "Surfaces":
+        """The mean plus each of these deviations and then, if `mirrored`, less each."""
         extend: Callable[..., Array] = mirror if mirrored else np.asarray
         return replace(
-            drawn,
-            coefficients=mean.coefficients + extend(drawn.coefficients),
-            weights=mean.weights + extend(drawn.weights),
-            wave_weights=extend(drawn.wave_weights),
+            self,
+            coefficients=mean.coefficients + extend(self.coefficients),
+            weights=mean.weights + extend(self.weights),
+            wave_weights=extend(self.wave_weights),
         )
 
-    def subset(self, draws: slice) -> "Surfaces":
+    def subset(self, draws: slice | Array) -> "Surfaces":
         """Some of the draws."""
         waves = None if self.wave_weights is None else self.wave_weights[draws]
         return replace(
@@ -112,7 +111,27 @@ class Surfaces:
     def at(self, x: Array) -> Array:
         """The (m, k, c) values of every draw at the same points (m, p)."""
         features, amplitude, terms = self.model.stationary(x)
-        values = terms @ self.coefficients.T + self.model.kernel(features, self.centres) @ self.weights.T
+        return self._at(features, amplitude, terms, self.model.kernel(features, self.centres))
+
+    def with_slopes_of(self, mean: "Surfaces", x: Array, steps: Array) -> tuple[Array, Array]:
+        """`at`, and the (m, k, s) slopes of the process's mean along the first s inputs.
+
+        The cheap maps ahead of the kernel are differenced over `steps` (s,). The sum over the centres is
+        not, since its terms cancel to their last few digits.
+        """
+        nudged = x + np.eye(len(steps) + 1, x.shape[1], -1)[:, None] * np.append(0, steps)[:, None, None]
+        parts = self.model.stationary(nudged.reshape(-1, x.shape[1]))
+        features, amplitude, terms = (part.reshape(*nudged.shape[:2], -1).swapaxes(0, 1) for part in parts)
+        correlation, gradients = expansion_slopes(
+            self.model.kernel, features[:, 0], self.centres, mean.weights[0]
+        )
+        changes = (features - features[:, :1]) @ gradients.mT + terms @ mean.coefficients[0]
+        levels = ((correlation @ mean.weights[0])[:, None] + changes) * amplitude
+        values = self._at(features[:, 0], amplitude[:, 0, 0], terms[:, 0], correlation)
+        return values, (levels[:, 1:] - levels[:, :1]).mT / steps
+
+    def _at(self, features: Array, amplitude: Array, terms: Array, correlation: Array) -> Array:
+        values = terms @ self.coefficients.T + correlation @ self.weights.T
         if self.wave_weights is not None:
             values += ((self._waves(features) @ self.wave_weights.T).T * self.wave_sizes).T
         return values.transpose(1, 0, 2) * amplitude[:, None, None]

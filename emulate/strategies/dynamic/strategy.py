@@ -17,13 +17,13 @@ from emulate.parallel import map_tasks
 from emulate.settings import check_choice, check_count
 from emulate.state import storable
 from emulate.strategies.contract import Grid, Posterior, Strategy, Training
+from emulate.strategies.dynamic.calibration import error_factors
 from emulate.strategies.dynamic.frames import Coordinates, FrameIndex, check_components, time_axis
 from emulate.strategies.dynamic.iteration import Dynamics
-from emulate.strategies.dynamic.trajectories import Trajectories
+from emulate.strategies.dynamic.trajectories import PROPAGATIONS, Trajectories
 from emulate.strategies.dynamic.transitions import LEAST_ROWS, Learned, Regression, Transitions
 from emulate.strategies.latent import fit_seconds
 
-PROPAGATIONS = ("simulation", "moments")
 HELD_OUT_SHARE = 0.2
 START_RUNS = 500
 CALIBRATION_RUNS, CALIBRATION_STEPS = 100, 500
@@ -48,7 +48,8 @@ class Dynamic(Strategy):
     transitions
         How many transitions each process is conditioned on. Time to predict grows in proportion.
     propagation
-        "simulation" follows exact paths. "moments" carries one Gaussian through time, which is quicker.
+        "simulation" follows exact paths. "moments" carries one Gaussian through time, and "linear" expands
+        about the central path. "auto" is "linear" where exact paths confirm it, and "simulation" elsewhere.
     paths
         How many paths a prediction summarises.
     gp
@@ -60,7 +61,7 @@ class Dynamic(Strategy):
     states: Sequence[str] | str | None = None
     components: int | float | str = "auto"
     transitions: int = 600
-    propagation: str = "simulation"
+    propagation: str = "auto"
     paths: int = 100
     gp: GP | None = None
 
@@ -159,7 +160,7 @@ class Dynamic(Strategy):
         if len(trials) < len(learned) or not len(unseen):
             return dynamics
         checked = unseen, slice(CALIBRATION_STEPS)
-        return dynamics.scaled(assembled(trials).calibration(drive[checked], values[checked], rng))
+        return dynamics.scaled(error_factors(assembled(trials), drive[checked], values[checked], rng))
 
 
 def _learn_one(gp: GP | None, size: int, seed: int, task: tuple[Transitions, Array]) -> Learned:

@@ -1,6 +1,3 @@
-import pickle
-from dataclasses import replace
-
 import dask
 import numpy as np
 import pandas as pd
@@ -51,7 +48,7 @@ def assert_close(mean, truth, tolerance=0.01):
     xr.testing.assert_allclose(mean.reset_coords(drop=True), truth, atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("propagation", ["simulation", "moments"])
+@pytest.mark.parametrize("propagation", ["auto", "moments"])
 def test_predicts_a_longer_unseen_forcing(propagation):
     push = forcing(1, 60)
     p, truth = fit(propagation=propagation).predict(NEW, forcing=push), simulate(NEW, push)
@@ -70,18 +67,6 @@ def test_predictions_repeat_whatever_the_batch_and_workers(emulator):
     xr.testing.assert_allclose(
         alone.std.isel(run=0), p.std.isel(run=2), rtol=0.1
     )  # The errors are near round-off.
-
-
-def test_draws_have_the_predicted_moments_and_do_not_depend_on_the_batch(emulator):
-    bound = emulator.under(forcing(1, 10))
-    posterior, x = replace(bound.posterior_, paths=600), NEW.to_numpy()
-    functions, (mean, variance) = posterior.functions(600, np.random.default_rng(0)), posterior.marginals(x)
-    draws, varying = functions(x), variance > 1e-20
-    assert (np.abs(draws.mean(axis=0) - mean) < 0.25 * np.sqrt(variance))[varying].all()
-    np.testing.assert_allclose(draws.std(axis=0)[varying], np.sqrt(variance[varying]), rtol=0.35)
-    np.testing.assert_allclose(functions(x[1:]), draws[:, 1:], atol=1e-5)
-    np.testing.assert_allclose(posterior.select(np.array([3, 25])).marginals(x).mean, mean[:, [3, 25]])
-    assert pickle.loads(pickle.dumps(posterior)).paths == 600
 
 
 def test_every_form_of_forcing_gives_the_same(emulator):

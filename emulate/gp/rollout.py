@@ -1,5 +1,0 @@
-"""Moved."""
-
-from emulate.gp.dynamics.rollout import widened
-
-__all__ = ["widened"]

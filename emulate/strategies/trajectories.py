@@ -1,5 +1,0 @@
-"""Moved."""
-
-from emulate.strategies.dynamic.trajectories import Trajectories
-
-__all__ = ["Trajectories"]
