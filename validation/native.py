@@ -13,7 +13,7 @@ import xarray as xr
 
 import emulate as em
 from emulate.cli import main
-from emulate.ensembles.files.sources import open_file
+from emulate.ensembles.files.reading import open_file
 from emulate.labels.metadata import describing_variables
 
 RUNS = 6

@@ -8,7 +8,7 @@ import xarray as xr
 from common import arguments, timed
 
 import emulate as em
-from emulate.ensembles.space import Space
+from emulate.ensembles.planning.space import Space
 
 
 def main():

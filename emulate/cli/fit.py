@@ -16,7 +16,6 @@ from emulate.cli.options import (
     RunFiles,
     Seed,
     check_output,
-    is_model_file,
     split_groups,
     split_settings,
 )
@@ -58,6 +57,8 @@ def fit(
     emulate fit runs/ --design design.csv -o model.nc
     emulate fit "out_*.nc" -d design.xlsx -v gpp --bounds 0: -o gpp.nc
     """
+    from emulate.ensembles.files.reading import is_model_file
+
     sources = [*files.paths, forcing_file(forcing)]
     # An earlier model in the folder of the runs is no input.
     check_output(output, *([] if is_model_file(output) else sources))

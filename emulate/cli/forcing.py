@@ -39,9 +39,10 @@ def open_forced(files: RunFiles, forcing: str | None, groups: str | None = None)
 
 def read_labelled(path: Path | None, decimal: str | None) -> "xr.Dataset | None":
     """A netCDF file, or a table whose first columns are the times, the runs or both."""
-    from emulate.ensembles.files.sources import open_output, with_indexes
+    from emulate.ensembles.files.reading import open_output, with_indexes
+    from emulate.labels.ranges import without_invalid
 
     if path is None:
         return None
     with open_output(path.expanduser(), decimal=decimal) as dataset:
-        return with_indexes(dataset.load())
+        return with_indexes(without_invalid(dataset.load()))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import emulate as em
-from emulate.cli.options import Json, RunFiles, is_model_file
+from emulate.cli.options import Json, RunFiles
 from emulate.cli.printing import print_result
 
 
@@ -17,13 +17,16 @@ def inspect(files: RunFiles, as_json: Json = False) -> None:
     emulate inspect design.csv
     emulate inspect runs/ --design design.csv
     """
-    from emulate.ensembles.files.sources import is_table
+    from emulate.ensembles.files.finding import is_table
 
     paths = files.paths
     alone = len(paths) == 1 and files.outputs and not (files.variables or files.inputs)
     if alone and is_table(paths[0]):
         print_result(*_table(paths[0], files), as_json)
-    elif alone and is_model_file(paths[0]):
+        return
+    from emulate.ensembles.files.reading import is_model_file
+
+    if alone and is_model_file(paths[0]):
         model = em.load(paths[0])
         print_result(str(model), model.summary() if hasattr(model, "summary") else {"model": model}, as_json)
     else:

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -76,7 +75,7 @@ class RunFiles:
     @property
     def paths(self) -> list[Path]:
         """Every file that opening reads."""
-        from emulate.ensembles.files.sources import find_files
+        from emulate.ensembles.files.finding import find_files
         from emulate.ensembles.running.store import is_store
 
         tables = self.design or []
@@ -125,15 +124,6 @@ def load_emulator(path: Path) -> "Emulator":
     if not isinstance(model, em.Emulator):
         raise InputError(f"{path} holds a {type(model).__name__}. Give a file written by `emulate fit`.")
     return model
-
-
-def is_model_file(path: Path) -> bool:
-    """Whether `path` is a saved emulator."""
-    from emulate.ensembles.files.sources import is_model, open_file
-
-    with suppress(InputError), open_file(path) as dataset:
-        return is_model(dataset)
-    return False
 
 
 def split_groups(runs: "Ensemble", groups: str | None) -> "tuple[pd.DataFrame, pd.Series | None]":

@@ -103,7 +103,7 @@ def predict(
 
 def _coordinates(places: dict[str | None, str], emulator: "Emulator", decimal: str | None) -> Any:
     """`--at` as `predict` takes it."""
-    from emulate.ensembles.files.sources import is_table
+    from emulate.ensembles.files.finding import is_table
 
     if None not in places:
         return {name: split_names([values]) or [] for name, values in places.items()}

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 import xarray as xr
 
-RUN = "run"
+from emulate.labels.containers import RUN as RUN
+
 RUNS_IN_SUMMARY = 12
 DETAILS_IN_SUMMARY = 3
 

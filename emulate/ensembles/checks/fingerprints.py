@@ -9,9 +9,12 @@ import xarray as xr
 
 from emulate.arrays import Array, blocks
 from emulate.ensembles.files.conventions import is_numeric, is_time
+from emulate.labels.ranges import Cut, ValidRange
 from emulate.labels.sentinels import is_sentinel
 
 VALUES_PER_READ = 2**24
+SAMPLED_VALUES = 32
+UNLIMITED, UNCUT = ValidRange(), Cut()
 
 
 class Fingerprint(NamedTuple):
@@ -21,8 +24,11 @@ class Fingerprint(NamedTuple):
     low: float  # the least value that is no sentinel; NaN if there is none
     high: float
     sentinels: tuple[float, ...]
-    filled: int  # how many values are neither NaN nor sentinels
+    filled: int  # how many values are not missing
     steps: int  # time steps up to the last that holds a value; 0 without a time dimension
+    sample: Array  # a few of the values, from the same places in every run
+    valid: ValidRange = UNLIMITED
+    cut: Cut = UNCUT  # where the values begin that the valid range marks as missing
 
 
 Fingerprints: TypeAlias = dict[Hashable, Fingerprint]
@@ -40,12 +46,16 @@ def time_axis(dataset: xr.Dataset, dims: Collection[Hashable]) -> int | None:
     return next((axis for axis, dim in enumerate(dims) if is_time(dataset, dim)), None)
 
 
-def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()) -> Fingerprint:
+def fingerprint(
+    values: Array, time: int | None, missing: Collection[float] = (), valid: ValidRange = UNLIMITED
+) -> Fingerprint:
     """Summarise values. `missing` are the user's own sentinels, and `time` is the axis of time."""
     identity = digest(values)
     if not is_numeric(values):
-        return Fingerprint(identity, 0.0, 0.0, (), 0, 0)
+        return Fingerprint(identity, 0.0, 0.0, (), 0, 0, np.empty(0))
     precision = values.dtype.type if values.dtype.kind == "f" else float
+    if (cut := valid.cut(values)) != UNCUT:
+        values = np.where(cut.keeps(values), values, np.nan)
     sentinels = [float(precision(value)) for value in missing if (values == precision(value)).any()]
     while True:
         if sentinels:
@@ -53,8 +63,9 @@ def fingerprint(values: Array, time: int | None, missing: Collection[float] = ()
         low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
         found = {value for value in (low, high) if is_sentinel(value, values)}
         if not found:
-            filled = values.size - np.count_nonzero(np.isnan(values))
-            return Fingerprint(identity, low, high, tuple(sentinels), int(filled), _steps(values, time))
+            filled = int(values.size - np.count_nonzero(np.isnan(values)))
+            steps, sample = _steps(values, time), values.flat[:: 1 + values.size // SAMPLED_VALUES]
+            return Fingerprint(identity, low, high, tuple(sentinels), filled, steps, sample, valid, cut)
         sentinels += found
 
 
@@ -65,10 +76,11 @@ def fingerprint_runs(
     runs: list[Fingerprints] = [{} for _ in range(outputs.sizes[dim])]
     for name, array in outputs.data_vars.items():
         time = time_axis(outputs, [other for other in array.dims if other != dim])
+        valid = ValidRange.of(array.variable)
         for rows in blocks(len(runs), array.size // len(runs), VALUES_PER_READ):
             block = array.variable.isel({dim: rows}).compute().transpose(dim, ...).values
             for run, values in zip(runs[rows], block, strict=True):
-                run[name] = fingerprint(np.asarray(values), time, missing)
+                run[name] = fingerprint(np.asarray(values), time, missing, valid)
     return runs
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.ensembles.checks.fingerprints import digest
-from emulate.ensembles.files.conventions import is_time
+from emulate.ensembles.files.conventions import is_time, units
 from emulate.labels.metadata import describing_variables
 
 
@@ -26,10 +26,10 @@ def grid_coordinates(run: xr.Dataset) -> list[Hashable]:
 def grid_key(run: xr.Dataset) -> Hashable:
     """Equal for runs whose variables, units and coordinates are exactly the same."""
     variables = frozenset(
-        (name, one.dims, one.shape, _units(one)) for name, one in run.data_vars.variables.items()
+        (name, one.dims, one.shape, units(one)) for name, one in run.data_vars.variables.items()
     )
     coordinates = {name: run.variables[name] for name in grid_coordinates(run)}
-    places = frozenset((name, _units(one), digest(one.values)) for name, one in coordinates.items())
+    places = frozenset((name, units(one), digest(one.values)) for name, one in coordinates.items())
     return variables, places
 
 
@@ -48,22 +48,18 @@ def grid_difference(run: xr.Dataset, usual: xr.Dataset) -> tuple[str, str] | Non
                     "short" if short else "different grid",
                     f"{dim} has length {actual.sizes[dim]}, not {size}",
                 )
-        if _units(actual) != _units(expected):
-            return "different units", f"{name} is in {_units(actual)!r}, not {_units(expected)!r}"
+        if units(actual) != units(expected):
+            return "different units", f"{name} is in {units(actual)!r}, not {units(expected)!r}"
     for name in grid_coordinates(usual):
         expected, other = usual.variables[name], run.variables.get(name)
         if other is None or set(other.dims) != set(expected.dims):
             return "different grid", f"it lacks the coordinate {name}"
         # Times that could not be decoded keep their units, and with them their origin.
-        if is_time(usual, name) and _units(other) != _units(expected):
-            return "different units", f"{name} is in {_units(other)!r}, not {_units(expected)!r}"
+        if is_time(usual, name) and units(other) != units(expected):
+            return "different units", f"{name} is in {units(other)!r}, not {units(expected)!r}"
         if not _same(other.transpose(*expected.dims).values, expected.values):
             return "different grid", f"{name} has other values than in most runs"
     return None
-
-
-def _units(variable: xr.Variable) -> str:
-    return str(variable.attrs.get("units", "")).strip()
 
 
 def _same(actual: Array, expected: Array) -> bool:

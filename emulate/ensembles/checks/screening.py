@@ -1,7 +1,7 @@
 """Keeping failed and copied runs, and fields that are no outputs, away from a fit."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from emulate.ensembles.checks.stacking import Stacked
 from emulate.ensembles.ensemble import Ensemble, Problem, Problems
 from emulate.ensembles.files.conventions import is_numeric
 from emulate.errors import InputError
+from emulate.labels.ranges import Cut
 
 # Distances beyond the usual values, in units of their range.
 SUSPECT = 100
@@ -34,7 +35,7 @@ def screen(
     What is found is added to `problems`. The `named` variables stay outputs even if no run changes them.
     """
     outputs, dim = stacked.outputs, stacked.dim
-    prints = dict(zip(outputs[dim].values.tolist(), stacked.fingerprints, strict=True))
+    prints = stacked.by_run()
     prints = {run: prints[run] for run in inputs.index.tolist() if run in prints}
     numeric = [name for name, array in outputs.data_vars.items() if is_numeric(array)]
 
@@ -65,7 +66,9 @@ def screen(
     outputs = outputs.sel({dim: list(prints)})
     for name in list(outputs.data_vars):
         if name in emulated:
-            outputs[name] = _masked(outputs[name], [one[name] for one in prints.values()], problems)
+            kept = [one[name] for one in prints.values()]
+            problems += remarks(name, kept)
+            outputs[name] = masked(outputs[name], kept, dim)
         elif name not in varying:
             outputs = outputs.assign_coords({name: outputs.variables[name].isel({dim: 0}).compute()})
         else:
@@ -101,10 +104,15 @@ def failures(name: Hashable, prints: dict[Hashable, Fingerprint]) -> Iterator[Pr
     steps = max(_held_by_most([(one.steps,) for one in others]), default=0)
     filled = max(_held_by_most([(one.filled,) for one in others]), default=0)
     far_off = {problem.run: problem for problem in _far_off(name, prints)}
+    # A run that has no valid value can be judged only against the other runs, if most keep to the range.
+    valid, ends = others[0].valid, np.array([(one.low, one.high) for one in others])
+    cut = valid.cut(ends) if valid.excludes(ends).any(axis=1).mean() < 0.5 else Cut()
     for run, one in prints.items():
         if not one.filled:
             held = " or ".join(f"{value:g}" for value in one.sentinels) or "NaN"
             yield Problem(run, "failed", f"{name} is {held} throughout")
+        elif one.high <= cut.low or one.low >= cut.high:
+            yield Problem(run, "failed", f"{name} is outside {_declared(one)} throughout")
         elif rare := set(one.sentinels) - common:
             yield Problem(run, "failed", f"{name} is {min(rare):g} in places")
         elif one.steps < steps:
@@ -165,17 +173,42 @@ def _is_flat(prints: list[Fingerprint]) -> bool:
     return all(one.low == one.high for one in filled) and len({one.low for one in filled} - {0}) <= 1
 
 
-def fill_value(name: Hashable, prints: Iterable[Fingerprint]) -> Iterator[Problem]:
-    """A note of the sentinels that usable runs have, if they have any."""
-    if sentinels := sorted({value for one in prints for value in one.sentinels}):
+def remarks(name: Hashable, prints: Collection[Fingerprint]) -> Iterator[Problem]:
+    """Notes of what is read as missing in usable runs, and of values that overshoot their valid range."""
+    if sentinels := _sentinels(prints):
         values = " and ".join(f"{value:g}" for value in sentinels)
         yield Problem(None, "fill value", f"{values} in {name} is read as missing", left_out=False)
+    if marked := next((one for one in prints if one.cut != Cut()), None):
+        value = next(end for end in marked.cut if np.isfinite(end))
+        detail = f"values of {name} outside {_declared(marked)}, such as {value:g}, are read as missing"
+        yield Problem(None, "fill value", detail, left_out=False)
+    for one in prints:
+        if (beyond := (ends := np.array([one.low, one.high]))[one.valid.excludes(ends)]).size:
+            detail = (
+                f"{name} reaches {beyond[-1]:g}, outside {_declared(one)}. These values are used, since they "
+                "do not stand apart from the rest"
+            )
+            yield Problem(None, "beyond range", detail, left_out=False)
+            break
 
 
-def _masked(array: xr.DataArray, prints: list[Fingerprint], problems: Problems) -> xr.DataArray:
-    """Sentinels that most runs have mark places without data, such as the sea in a land model."""
-    sentinels = sorted({value for one in prints for value in one.sentinels})
-    if not sentinels:
+def masked(array: xr.DataArray, prints: Collection[Fingerprint], dim: str = "") -> xr.DataArray:
+    """The array with NaN for its sentinels and invalid values, which mark places such as the sea.
+
+    `prints` are those of the runs along `dim` or, without it, of the one run.
+    """
+    sentinels = _sentinels(prints)
+    if not sentinels and all(one.cut == Cut() for one in prints):
         return array
-    problems += fill_value(array.name, prints)
-    return array.where(~array.isin(sentinels)).assign_attrs(array.attrs)
+    # What stands apart in one run may be reached by another, so each run has its own cut.
+    ends = np.array([one.cut for one in prints]).T
+    cut = Cut(*(xr.Variable(dim, end) if dim else end.item() for end in ends))  # type: ignore[arg-type]
+    return array.where(cut.keeps(array) & ~array.isin(sentinels)).assign_attrs(array.attrs)
+
+
+def _declared(one: Fingerprint) -> str:
+    return f"its valid range, {one.valid.low:g} to {one.valid.high:g}"
+
+
+def _sentinels(prints: Collection[Fingerprint]) -> list[float]:
+    return sorted({value for one in prints for value in one.sentinels})

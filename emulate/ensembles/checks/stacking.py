@@ -2,12 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -15,8 +14,10 @@ from emulate.arrays import Array
 from emulate.ensembles.checks.fingerprints import Fingerprints, fingerprint, time_axis
 from emulate.ensembles.checks.grids import grid_coordinates, grid_difference, grid_key
 from emulate.ensembles.ensemble import RUN, Problem
-from emulate.ensembles.files.sources import with_indexes
+from emulate.ensembles.files.lazy import joined, read
+from emulate.ensembles.files.reading import with_indexes
 from emulate.labels.metadata import describing_variables
+from emulate.labels.ranges import ValidRange
 
 # A variable this small takes less memory than the means to read it again.
 KEEP_BYTES = 2**14
@@ -32,6 +33,10 @@ class Stacked(NamedTuple):
     outputs: xr.Dataset
     dim: str
     fingerprints: list[Fingerprints]
+
+    def by_run(self) -> dict[Hashable, Fingerprints]:
+        """The fingerprints under the ids of their runs."""
+        return dict(zip(self.outputs[self.dim].values.tolist(), self.fingerprints, strict=True))
 
 
 class _Run(NamedTuple):
@@ -54,8 +59,10 @@ class Stacker:
         """Read a run once, to take its fingerprints."""
         variables, prints = {}, {}
         for name, variable in run.data_vars.variables.items():
-            values = _read(variable)
-            prints[name] = fingerprint(values, time_axis(run, variable.dims), self.missing)
+            values = read(variable)
+            prints[name] = fingerprint(
+                values, time_axis(run, variable.dims), self.missing, ValidRange.of(variable)
+            )
             variables[name] = variable.copy(data=values) if values.nbytes <= KEEP_BYTES else variable
         placing = {*grid_coordinates(run), *describing_variables(run)}
         labels = {
@@ -95,7 +102,8 @@ class Stacker:
                     outputs.coords[name] = (dim, np.array(labels))
         for name, like in usual.data_vars.variables.items():
             parts = [run.variables[name] for run in runs.values()]
-            outputs[name] = xr.Variable((dim, *like.dims), _lazy_stack(parts, like), like.attrs)
+            dims, chunks = (dim, *like.dims), chunk_sizes((len(parts), *like.shape), like.dtype.itemsize)
+            outputs[name] = xr.Variable(dims, joined(parts, dims, dim, chunks), like.attrs)
         outputs.attrs = self.attrs or {}
         return Stacked(outputs, dim, [run.fingerprints for run in runs.values()]), problems
 
@@ -114,44 +122,3 @@ def chunk_sizes(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
             fitting = SLAB_BYTES // (runs * itemsize * math.prod(sizes[axis + 1 :]))
             sizes[axis] = min(sizes[axis], max(1, fitting))
     return (min(runs, max(1, CHUNK_BYTES // max(1, itemsize * math.prod(sizes)))), *sizes)
-
-
-class _RunArray:
-    """The same variable of many runs, as an array that reads just the slices it is asked for."""
-
-    def __init__(self, parts: Sequence[xr.Variable], like: xr.Variable) -> None:
-        self.parts = parts
-        self.dims = like.dims
-        self.shape = (len(parts), *like.shape)
-        self.ndim = len(self.shape)
-        self.dtype = np.result_type(*{part.dtype for part in parts})
-
-    def __getitem__(self, key: tuple[slice | int, ...]) -> Array:
-        rows, *within = key
-        indexers = dict(zip(self.dims, within, strict=True))
-        order = [dim for dim, index in indexers.items() if isinstance(index, slice)]
-
-        def read(part: xr.Variable) -> Array:
-            chosen = part.isel(indexers)
-            return _read(chosen).transpose([chosen.dims.index(dim) for dim in order])
-
-        if not isinstance(rows, slice):
-            return read(self.parts[rows]).astype(self.dtype)
-        shape = np.broadcast_to(0, self.shape)[key].shape
-        values = np.empty(shape, self.dtype)
-        for row, part in enumerate(self.parts[rows]):
-            values[row] = read(part)
-        return values
-
-
-def _lazy_stack(parts: Sequence[xr.Variable], like: xr.Variable) -> da.Array:
-    array = _RunArray(parts, like)
-    meta = np.empty((0,) * array.ndim, array.dtype)
-    return da.from_array(
-        array, chunk_sizes(array.shape, array.dtype.itemsize), name=False, fancy=False, meta=meta
-    )
-
-
-def _read(variable: xr.Variable) -> Array:
-    # This may itself be a task on a cluster, which must not wait for further tasks.
-    return np.asarray(variable.compute(scheduler="synchronous") if variable.chunks else variable)

@@ -7,6 +7,14 @@ import xarray as xr
 from emulate.arrays import Array
 from emulate.labels.grids import TIME_NAMES, coordinate_kind
 
+GLOBE = ("lat", "latitude", "lon", "longitude")
+SPACE_NAMES = (*GLOBE, "x", "y", "z", "lev", "level", "depth")
+
+
+def is_space_name(name: Hashable) -> bool:
+    """Whether a dimension or column is named like a direction in space."""
+    return str(name).lower() in SPACE_NAMES
+
 
 def is_time_name(name: Hashable) -> bool:
     """Whether a dimension or column is named like time."""
@@ -17,6 +25,11 @@ def is_time(dataset: xr.Dataset, name: Hashable) -> bool:
     """Whether a dimension or coordinate measures time."""
     # The name comes first, since dates are slow to decode.
     return is_time_name(name) or coordinate_kind(dataset[name]) == "time"
+
+
+def units(variable: xr.Variable) -> str:
+    """A variable's units, or "" if it states none."""
+    return str(variable.attrs.get("units", "")).strip()
 
 
 def is_numeric(variable: Array | xr.Variable | xr.DataArray) -> bool:

@@ -1,20 +1,32 @@
 """Outputs that are split over files, by variable or along a coordinate."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import cftime
+import numpy as np
 import xarray as xr
 
-from emulate.ensembles.files.conventions import is_time
-from emulate.ensembles.files.sources import with_indexes
+from emulate.arrays import Array
+from emulate.ensembles.files.conventions import is_time, units
+from emulate.ensembles.files.lazy import joined, read
+from emulate.ensembles.files.reading import with_indexes
 from emulate.errors import InputError
-from emulate.labels.wording import listing
+from emulate.labels.messages import listing
 
 # What does not lie along the joined dimension must be the same in all pieces.
 _STRICT: dict[str, Any] = {"compat": "no_conflicts", "join": "exact", "combine_attrs": "override"}
-_MINIMAL: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal"}
+# A variable this small is read at once: that is quicker than setting up to read it later.
+LOADED_BYTES = 2**14
+
+
+class MisfitError(InputError):
+    """Files that should make up one whole do not."""
 
 
 def select(dataset: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
@@ -30,50 +42,128 @@ def combine(pieces: Sequence[xr.Dataset]) -> xr.Dataset:
     pieces = [piece for piece in pieces if piece.data_vars] or pieces[:1]
     if len(pieces) == 1:
         return pieces[0]
-    # One variable may be at a height of 2 m and another at 10 m.
-    scalars = {
-        (name, str(one.values)) for piece in pieces for name, one in piece.coords.items() if not one.ndim
-    }
-    clashing = [name for name, count in Counter(name for name, _ in scalars).items() if count > 1]
-    alike: dict[frozenset[Hashable], list[xr.Dataset]] = {}
+    streams: dict[frozenset[Hashable], list[xr.Dataset]] = {}
     for piece in pieces:
-        lazy = with_indexes(piece.drop_vars(clashing, errors="ignore")).chunk()
-        alike.setdefault(frozenset(piece.data_vars), []).append(lazy)
+        streams.setdefault(_contents(piece), []).append(piece)
     try:
-        return xr.merge([_concatenate(group) for group in alike.values()], **_STRICT)
-    except InputError:
-        raise
+        wholes = [with_indexes(_concatenate(stream)) for stream in streams.values()]
+        return xr.merge(_without_clashing_scalars(wholes), **_STRICT) if len(wholes) > 1 else wholes[0]
+    except InputError as error:
+        raise _misfit(pieces, str(error)) from error
     except (ValueError, TypeError, KeyError) as error:
-        files = listing([piece.encoding.get("source", "a table") for piece in pieces], 3, quoted=False)
-        raise InputError(
-            f"{files} do not fit together by variable or along a coordinate: some overlap, "
-            "repeat each other or are missing. Check the pattern, id_pattern= and variables=."
-        ) from error
+        raise _misfit(pieces, "their times, their grids or a variable that they share differ") from error
+
+
+def _contents(piece: xr.Dataset) -> frozenset[Hashable]:
+    """The variables that change in time, or else all. Some models add fixed fields to the first file only."""
+    variables = piece.data_vars.variables
+    times = {dim for dim in {dim for one in variables.values() for dim in one.dims} if is_time(piece, dim)}
+    return frozenset([name for name, one in variables.items() if times & set(one.dims)] or variables)
+
+
+def _without_clashing_scalars(pieces: list[xr.Dataset]) -> list[xr.Dataset]:
+    """One variable may be at a height of 2 m and another at 10 m."""
+    clashing = _clashing_scalars(pieces)
+    return [piece.drop_vars(clashing, errors="ignore") for piece in pieces] if clashing else pieces
+
+
+def _clashing_scalars(pieces: list[xr.Dataset]) -> list[Hashable]:
+    coordinates = [item for piece in pieces for item in piece.coords.variables.items()]
+    scalars = {(name, str(one.values)) for name, one in coordinates if not one.ndim}
+    return [name for name, count in Counter(name for name, _ in scalars).items() if count > 1]
 
 
 def _concatenate(pieces: list[xr.Dataset]) -> xr.Dataset:
+    """Pieces with the same variables, along the coordinates in which they differ."""
     first = pieces[0]
     if len(pieces) == 1:
         return first
-    units = {(name, one.units) for piece in pieces for name, one in piece.items() if "units" in one.attrs}
-    if mixed := [name for name, count in Counter(name for name, _ in units).items() if count > 1]:
-        raise InputError(f"the units of {mixed[0]} change from one file to the next")
-    dims = [
-        dim
-        for dim, index in first.indexes.items()
-        if not all(index.equals(one.indexes[dim]) for one in pieces)
-    ]
-    if len(dims) != 1:
-        return xr.merge([xr.combine_by_coords(pieces, **_STRICT, **_MINIMAL)])
-    [dim] = dims
-    pieces = sorted(pieces, key=lambda piece: piece.indexes[dim].min())
-    if any(one.indexes[dim].min() == other.indexes[dim].min() for one, other in pairwise(pieces)):
-        raise ValueError(f"two files start at the same {dim}")
-    whole = xr.concat(pieces, dim, **_STRICT, **_MINIMAL)
+    # A file of one time may give it as a scalar.
+    if dated := [name for name in _clashing_scalars(pieces) if is_time(first, name)]:
+        dim = min(dated, key=lambda name: len(str(name)))
+        bounds = first[dim].attrs.get("bounds", [])
+        pieces = [piece.drop_vars(bounds, errors="ignore").chunk().expand_dims(dim) for piece in pieces]
+    pieces = _without_clashing_scalars(pieces)
+    axes = {
+        dim: _alike([piece.variables[dim].values for piece in pieces])
+        for dim in pieces[0].dims
+        if all(dim in piece.variables for piece in pieces)
+    }
+    dims = [dim for dim, (one, *others) in axes.items() if not all(np.array_equal(one, o) for o in others)]
+    if not dims:
+        raise InputError("they hold the same variables at the same times and places")
+    for name in first.data_vars:
+        if len({units(piece.variables[name]) for piece in pieces if name in piece.variables} - {""}) > 1:
+            raise InputError(f"the units of {name} change from one file to the next")
+    if len(dims) > 1:
+        lazy = [with_indexes(piece).chunk() for piece in pieces]
+        return xr.merge([xr.combine_by_coords(lazy, data_vars="minimal", coords="minimal", **_STRICT)])
+    return _in_order(pieces, dims[0], axes[dims[0]])
+
+
+def _in_order(pieces: list[xr.Dataset], dim: Hashable, labels: list[Array]) -> xr.Dataset:
+    starts = sorted((values.min(), at) for at, values in enumerate(labels) if values.size)
+    if any(one == other for (one, _), (other, _) in pairwise(starts)):
+        raise InputError(f"two of them start at the same {dim}")
+    pieces = [pieces[at] for _, at in starts]
+    names = dict.fromkeys(name for piece in pieces for name in piece.variables)
+    variables = {name: _joined_variable(name, pieces, dim) for name in names}
+    coordinates = {name: variables.pop(name) for name in names if any(name in one.coords for one in pieces)}
+    whole = xr.Dataset(variables, coordinates, pieces[0].attrs)
     if not is_time(whole, dim):
         return whole
-    # A restart writes the last steps of the file before it once more.
-    whole = whole.drop_duplicates(dim, keep="last")
+    if not whole.indexes[dim].is_unique:
+        # A restart writes the last steps of the file before it once more.
+        whole = whole.drop_duplicates(dim, keep="last")
     if not whole.indexes[dim].is_monotonic_increasing:
-        raise ValueError("the files cover one period at different steps, as daily and monthly means do")
+        raise InputError("they cover one period at different steps, as daily and monthly means do")
     return whole
+
+
+def _joined_variable(name: Hashable, pieces: list[xr.Dataset], dim: Hashable) -> xr.Variable:
+    first, *others = parts = [piece.variables[name] for piece in pieces if name in piece.variables]
+    if dim not in first.dims:
+        loaded = first.compute()
+        if not all(loaded.no_conflicts(other) for other in others):
+            raise InputError(f"{name} has no dimension {dim}, but differs between them")
+        return loaded
+    if len(parts) < len(pieces) or any({**one.sizes, dim: 0} != {**first.sizes, dim: 0} for one in others):
+        raise InputError(f"{name} is missing from some of them, or is on another grid")
+    if name in pieces[0].coords or sum(part.nbytes for part in parts) <= LOADED_BYTES:
+        values = _alike([read(part.transpose(*first.dims)) for part in parts])
+        data = np.concatenate(values, first.get_axis_num(dim))
+    else:
+        data = joined(parts, first.dims, dim, {first.get_axis_num(dim): "auto"})
+    return xr.Variable(first.dims, data, first.attrs, first.encoding)
+
+
+def _alike(parts: list[Array]) -> list[Array]:
+    """Values of one type. In a long run, xarray gives NumPy's dates until 2262, and cftime's from then."""
+    dates = [part.flat[0] for part in parts if part.size and isinstance(part.flat[0], cftime.datetime)]
+    if not dates:
+        return parts
+    return [
+        cftime.num2date(part.astype("M8[s]").astype(int), "seconds since 1970-01-01", dates[0].calendar)
+        if part.dtype.kind == "M"
+        else part
+        for part in parts
+    ]
+
+
+def _misfit(pieces: Sequence[xr.Dataset], cause: str) -> MisfitError:
+    """The error, with a pattern for each kind of file if their names show several kinds."""
+    names = [Path(piece.encoding.get("source", "")).name for piece in pieces]
+    shapes = [re.sub(r"\d{2,}([-_]\d{2,})*", "*", name) for name in names]
+    shared = re.sub(r"[^\W_]+$", "", os.path.commonprefix(shapes))  # noqa: RUF071
+    kinds = {
+        re.sub(r"^\**", "*", shape.removeprefix(shared), count=1): listing(piece.data_vars, 3, quoted=False)
+        for shape, piece in zip(shapes, pieces, strict=True)
+    }
+    if len(kinds) == 1:
+        files = listing(names, 3, quoted=False)
+        return MisfitError(f"{files} do not fit together: {cause}. Check the pattern and id_pattern=.")
+    return MisfitError(
+        f"files such as {listing((f'{kind} ({held})' for kind, held in kinds.items()), quoted=False)} do not "
+        f"fit together: {cause}. If none is missing, choose among them with variables=, or with a pattern "
+        f"such as 'runs/**/{next(iter(kinds))}'."
+    )

@@ -15,7 +15,7 @@ import xarray as xr
 from dask.callbacks import Callback
 
 from emulate.arrays import blocks
-from emulate.ensembles.files.sources import NETCDF_SUFFIXES, is_zarr
+from emulate.ensembles.files.finding import NETCDF_SUFFIXES, is_zarr
 from emulate.ensembles.tables.cells import WORKBOOKS
 from emulate.ensembles.tables.ids import has_ids
 from emulate.ensembles.tables.numerals import is_number

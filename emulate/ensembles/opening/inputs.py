@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from emulate.arrays import Array
 from emulate.ensembles.ensemble import Problem, Problems, name_runs
 from emulate.ensembles.files.conventions import is_numeric
-from emulate.ensembles.files.sources import PathName
+from emulate.ensembles.files.finding import PathName
 from emulate.ensembles.tables.ids import as_ids, has_ids, label_columns
 from emulate.errors import InputError
 from emulate.labels.dimensions import PARAMETER_NAMES
@@ -22,6 +23,7 @@ Design: TypeAlias = PathName | pd.DataFrame
 DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2,4}\b")
 # Tables are often printed with three or four digits.
 ROUNDING = 1e-2
+SINGLE_PRECISION = 1e-6
 
 
 def design_parts(design: Design | Iterable[Design] | None) -> list[Design]:
@@ -152,9 +154,21 @@ def echoed_inputs(
         stored, given = outputs[name].values, inputs.loc[outputs[dim].values, name].to_numpy()
         if is_numeric(stored) and is_numeric(given):
             differs = np.abs(stored - given) > ROUNDING * np.abs(given)
+            if 2 * differs.sum() > len(differs) and _among(stored, inputs[name].to_numpy(float)):
+                raise InputError(
+                    f"The outputs record the {name} of other rows of the table than their ids say. If one "
+                    "counts from 0 and the other from 1, give first_id=. Otherwise check the table's ids."
+                )
             for run, theirs, ours in zip(
                 outputs[dim].values[differs].tolist(), stored[differs], given[differs], strict=True
             ):
                 detail = f"{name} is {theirs:g} in the outputs of run {run}, but {ours:g} in the table"
                 problems.append(Problem(run, "other inputs", detail, left_out=False))
     return echoes
+
+
+def _among(values: Array, column: Array) -> bool:
+    """Whether nearly all values stand somewhere in a column, to single precision."""
+    column = np.sort(column)
+    nearest = np.searchsorted(column, values - SINGLE_PRECISION * np.abs(values)).clip(max=len(column) - 1)
+    return bool(np.isclose(column[nearest], values, rtol=SINGLE_PRECISION, atol=0).mean() > 0.8)

@@ -43,6 +43,11 @@ def ids_in_names(files: Sequence[Path], known: pd.Index | None, pattern: str | N
     return _by_number(names, known)
 
 
+def are_numbered(files: Sequence[Path]) -> bool:
+    """Whether some of the paths differ in their numbers only."""
+    return len({_shape(file.as_posix()) for file in files}) < len(files)
+
+
 def tokens(name: object) -> tuple[str, ...]:
     """The words and numbers of a name, without padding or punctuation: LHC0010 is ("LHC", "10")."""
     return tuple(str(int(one)) if one.isdecimal() else one for one in re.findall(r"\d+|[^\W\d_]+", str(name)))

@@ -14,16 +14,19 @@ import xarray as xr
 from emulate.ensembles.checks.screening import screen
 from emulate.ensembles.checks.stacking import Stacked
 from emulate.ensembles.ensemble import Ensemble, Problem, Problems
-from emulate.ensembles.files.sources import PathName, find_files, is_model, is_table, open_output
+from emulate.ensembles.files.finding import PathName, find_files, is_table
+from emulate.ensembles.files.reading import is_model, open_output
 from emulate.ensembles.opening.inputs import Design, choose_inputs, design_parts, read_design
-from emulate.ensembles.opening.names import NoIdsError
+from emulate.ensembles.opening.names import NoIdsError, are_numbered
 from emulate.ensembles.opening.preprocessing import Preprocess, Preprocessor
 from emulate.ensembles.opening.reader import Reader
+from emulate.ensembles.opening.shifts import check_not_shifted
 from emulate.ensembles.running.store import is_store, open_store
 from emulate.ensembles.tables.ids import index_by_id, is_id_name, may_be_input, possible_ids
 from emulate.ensembles.tables.reading import read_table
 from emulate.errors import InputError
-from emulate.labels.wording import warn
+from emulate.labels.messages import warn
+from emulate.labels.ranges import with_unpacked_ranges
 
 
 def open_ensemble(
@@ -97,11 +100,16 @@ def open_ensemble(
     preprocessor = None if preprocess is None else Preprocessor(preprocess, sentinels)
     reader = Reader(opener, table, candidates, inputs, variables, preprocessor, first_id, sentinels, problems)
     if isinstance(outputs, xr.Dataset):
-        table, stacked = reader.one_array([outputs], dim)
+        table, stacked = reader.one_array([with_unpacked_ranges(outputs)], dim)
     else:
         files = find_files(outputs, [part for part in parts if not isinstance(part, pd.DataFrame)])
         table, stacked = _read_files(reader, files, id_pattern, dim)
     ensemble = screen(table, stacked, problems, named=variables or (), keep_copies=keep_copies)
+    absent, extra = problems.runs("no outputs"), [run for run in problems.runs() if run not in table.index]
+    if first_id is None and not stores and (absent or extra):
+        prints = stacked.by_run()
+        usable = {run: prints[run] for run in ensemble.inputs.index.tolist()}
+        check_not_shifted(table, [*table.index.difference(absent), *extra], usable)
     if problems:
         warn(f"{len(ensemble)} runs are usable, and there are problems:\n{problems.summary()}")
     return ensemble
@@ -128,10 +136,14 @@ def _read_files(
     if id_pattern is not None:
         return reader.separate_runs(files, id_pattern)
     if dim is None and len(files) > 1:
-        runs = _runs_within(reader.open, files[0])
+        runs, labelled = _runs_within(reader.open, files[0])
         rows = None if reader.design is None else len(reader.design)
         # A run may have members of its own, so the files are compared with the rows.
-        hold_many = runs > 1 and (rows is None or 2 * len(files) <= rows or runs == rows != len(files))
+        few = rows is None or 2 * len(files) <= rows
+        hold_many = runs > 1 and (few or runs == rows != len(files))
+        if rows and is_table(files[0]) and not labelled and are_numbered(files):
+            # The rows of a table without ids may as well be one run's places.
+            hold_many = few and runs == rows
         if not hold_many:
             try:
                 return reader.separate_runs(files, None)
@@ -144,8 +156,9 @@ def _read_files(
         return reader.one_array([piece for piece in pieces if not is_model(piece)] or pieces, dim)
 
 
-def _runs_within(opener: Callable[[Path], xr.Dataset], file: Path) -> int:
-    """The length of the file's dimension that is named like runs, or 0."""
+def _runs_within(opener: Callable[[Path], xr.Dataset], file: Path) -> tuple[int, bool]:
+    """The length of the file's dimension that is named like runs, or 0, and whether it has labels."""
     with suppress(InputError), opener(file) as dataset:
-        return max((size for dim, size in dataset.sizes.items() if is_id_name(dim)), default=0)
-    return 0
+        found = [(size, dim in dataset.coords) for dim, size in dataset.sizes.items() if is_id_name(dim)]
+        return max(found, default=(0, False))
+    return 0, False

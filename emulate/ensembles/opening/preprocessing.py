@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import xarray as xr
 
 from emulate.ensembles.checks.fingerprints import Fingerprint, fingerprint, time_axis
-from emulate.ensembles.checks.screening import failures, fill_value
+from emulate.ensembles.checks.screening import failures, masked, remarks
 from emulate.ensembles.ensemble import Problem
 from emulate.ensembles.files.conventions import is_numeric, is_time
+from emulate.ensembles.files.lazy import read
 from emulate.errors import InputError
+from emulate.labels.ranges import Cut, ValidRange, without_range
 
 Preprocess: TypeAlias = Callable[[xr.Dataset], xr.Dataset | xr.DataArray]
 
@@ -34,20 +36,22 @@ class Preprocessor:
         result = self._call(run)
         for name in _read_for(result, run):
             array, time = run[name], time_axis(run, run[name].dims)
-            one = fingerprint(array.compute(scheduler="synchronous").values, time, self.missing)
+            one = fingerprint(read(array.variable), time, self.missing, ValidRange.of(array.variable))
             self.prints[name, array.size // (1 if time is None else array.shape[time])][run_id] = one
-            if one.sentinels:
-                clean = clean.assign({name: array.where(~array.isin(one.sentinels))})
+            if one.sentinels or one.cut != Cut():
+                clean = clean.assign({name: masked(array, [one])})
         self.runs[run_id] = clean
-        return result if clean is run else self._call(clean)
+        result = result if clean is run else self._call(clean)
+        # The function may have changed the units.
+        return result.assign({name: without_range(one) for name, one in result.data_vars.variables.items()})
 
     def problems(self) -> Iterator[Problem]:
         """The faults of the runs as the simulator wrote them."""
         for (name, _), prints in self.prints.items():
             found = {problem.run: problem for problem in failures(name, prints)}
             sound = {run: one for run, one in prints.items() if run not in found}
-            yield from fill_value(name, sound.values())
             whole = self.runs[max(sound or prints, key=lambda run: prints[run].steps)]
+            yield from remarks(name, sound.values())
             for run, problem in found.items():
                 if problem.kind != "short" or self._needs_end(whole, name, prints[run].steps):
                     yield problem

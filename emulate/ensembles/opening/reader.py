@@ -13,16 +13,21 @@ import xarray as xr
 from emulate.ensembles.checks.screening import too_few_runs
 from emulate.ensembles.checks.stacking import Stacked, Stacker
 from emulate.ensembles.ensemble import Problem, Problems
-from emulate.ensembles.files.pieces import combine, select
-from emulate.ensembles.files.sources import READ_ERRORS, with_indexes, without_own_id
+from emulate.ensembles.files.finding import is_restart, is_table
+from emulate.ensembles.files.pieces import MisfitError, combine, select
+from emulate.ensembles.files.reading import READ_ERRORS, with_indexes, without_own_id
 from emulate.ensembles.opening.inputs import echoed_inputs, stored_inputs
 from emulate.ensembles.opening.names import ids_in_names
 from emulate.ensembles.opening.pairing import Pairs, matching_ids, pair_by_id, pair_in_order
 from emulate.ensembles.opening.preprocessing import Preprocessor
 from emulate.ensembles.opening.run_axis import along_runs, run_dimension, take_labels
 from emulate.ensembles.tables.ids import as_ids, has_ids
+from emulate.ensembles.tables.outputs import told_apart
 from emulate.errors import InputError
 from emulate.progress import progress
+
+# If the files of this many runs do not fit together before any do, those of the rest will not either.
+MOST_MISFITS = 8
 
 
 @dataclass
@@ -41,6 +46,10 @@ class Reader:
 
     def separate_runs(self, files: Sequence[Path], id_pattern: str | None) -> tuple[pd.DataFrame, Stacked]:
         """Runs that each have files of their own, with the id in their paths."""
+        if 0 < len(restarts := [file for file in files if is_restart(file)]) < len(files):
+            detail = f"{len(restarts)} files, such as {restarts[0].name}, are named like restart files"
+            self.problems.append(Problem(None, "not emulated", detail))
+            files = [file for file in files if not is_restart(file)]
         self._take_ids(lambda ids: as_ids(ids_in_names(files, ids, id_pattern).values()).unique())
         known = None
         if self.design is not None and self.first_id is None:
@@ -105,19 +114,17 @@ class Reader:
         positions = {run: position for position, run in enumerate(pairs.ids)}
         rows = pairs.design.index.tolist()
         absent = [run for run in rows if run not in positions]
-        detail = "nothing was found for the row"
-        if 0 in absent and 1 in positions and self.first_id is None:
-            detail += ". If the runs count from 1 and the table from 0, all are mispaired: give first_id=1"
-        self.problems += [Problem(run, "no outputs", detail) for run in absent]
+        self.problems += [Problem(run, "no outputs", "nothing was found for the row") for run in absent]
         return {run: positions[run] for run in rows if run in positions}
 
     @contextmanager
     def _opened(self, files: Sequence[Path]) -> Iterator[list[xr.Dataset]]:
         with ExitStack() as closing:
-            yield [closing.enter_context(self.open(file, one_run=True)) for file in files]
+            pieces = [closing.enter_context(self.open(file, one_run=True)) for file in files]
+            yield told_apart(pieces, files) if all(map(is_table, files)) else pieces
 
     def _stack(self, openers: Mapping[Hashable, Callable[[], Any]]) -> Stacked:
-        stacker = Stacker(self.missing)
+        stacker, misfits = Stacker(self.missing), 0
         with progress("Checking runs", len(openers)) as advance:
             for run, opener in openers.items():
                 try:
@@ -126,6 +133,9 @@ class Reader:
                 except READ_ERRORS as error:
                     kind = "short" if isinstance(error, _LacksVariableError) else "unreadable"
                     self.problems.append(Problem(run, kind, str(error)))
+                    misfits += isinstance(error, MisfitError)
+                    if misfits == MOST_MISFITS and not stacker.runs:
+                        break
                 advance()
         for problem in self.preprocessor.problems() if self.preprocessor else ():
             if problem.run is None or problem.run in stacker.runs:

@@ -7,13 +7,11 @@ import xarray as xr
 
 from emulate.ensembles.checks.fingerprints import fingerprint_runs
 from emulate.ensembles.checks.stacking import Stacked, chunk_sizes, free_dimension
-from emulate.ensembles.files.conventions import is_time
-from emulate.ensembles.files.sources import READ_ERRORS
+from emulate.ensembles.files.conventions import is_space_name, is_time
+from emulate.ensembles.files.reading import READ_ERRORS
 from emulate.ensembles.tables.ids import as_ids, is_id_name
 from emulate.errors import InputError
 from emulate.labels.metadata import describing_variables
-
-SPACE_DIMENSIONS = ("lat", "latitude", "lon", "longitude", "x", "y", "z", "lev", "level", "depth")
 
 
 def run_dimension(outputs: xr.Dataset, dim: str | None, rows: int | None) -> str:
@@ -25,7 +23,7 @@ def run_dimension(outputs: xr.Dataset, dim: str | None, rows: int | None) -> str
     fitting = [
         name
         for name, size in sizes.items()
-        if size == rows and not is_time(outputs, name) and name.lower() not in SPACE_DIMENSIONS
+        if size == rows and not is_time(outputs, name) and not is_space_name(name)
     ]
     candidates = [dim] if dim else [name for name in named if name in fitting] or named or fitting
     if len(candidates) != 1:

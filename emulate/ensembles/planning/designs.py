@@ -1,6 +1,6 @@
 """Where to run a simulator: new designs, and more runs for an existing one."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +61,8 @@ def design(
     if len(unit) < n:
         raise InputError(f"The space has room for only {len(unit)} more distinct runs. Widen it, or lower n.")
     runs = space.from_unit(unit).rename_axis(RUN)
-    return runs if earlier is None else appended(earlier, runs)
+    left_out = extend.problems.runs() if isinstance(extend, Ensemble) else []
+    return runs if earlier is None else appended(earlier, runs, left_out)
 
 
 def sobol_points(count: int, width: int, rng: np.random.Generator) -> Array:
@@ -169,11 +170,11 @@ def _earlier_runs(extend: pd.DataFrame | Ensemble, space: Space) -> pd.DataFrame
     return runs
 
 
-def appended(earlier: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """The earlier runs followed by new ones, whose ids carry on from theirs."""
+def appended(earlier: pd.DataFrame, runs: pd.DataFrame, taken: Iterable[Hashable] = ()) -> pd.DataFrame:
+    """The earlier runs followed by new ones, whose ids carry on from theirs and from those `taken`."""
     if earlier.empty:
         return runs.rename_axis(RUN)
-    numbers = pd.to_numeric(pd.Series(earlier.index), errors="coerce").dropna()
+    numbers = pd.to_numeric(pd.Series([*earlier.index, *taken]), errors="coerce").dropna()
     ids = runs.index + int(numbers.max() + 1 if len(numbers) else len(earlier))
     runs = runs.set_axis(ids if earlier.index.dtype.kind in "iuf" else ids.astype(str))
     # Categories that are numbers stay categories, even if the earlier table came from a file.

@@ -138,7 +138,7 @@ class Program:
 def _read_output(path: Path) -> Any:
     if path.suffix.lower() == ".json":
         return json.loads(path.read_bytes())
-    from emulate.ensembles.files.sources import read_run
+    from emulate.ensembles.files.reading import read_run
 
     return read_run(path)
 

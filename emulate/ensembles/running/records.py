@@ -6,6 +6,7 @@ This runs in the simulator's process, which for plain numbers never has to impor
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from numbers import Real
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from emulate.errors import InputError
+from emulate.labels.ranges import with_unpacked_ranges
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -61,13 +63,15 @@ def as_record(result: Any) -> Record:
         return Record(".json", json.dumps({str(name): float(one) for name, one in named.items()}).encode())
 
     # A packed encoding, inherited from an input file, would round the values.
-    dataset = as_dataset(result).drop_encoding().copy()
+    dataset = with_unpacked_ranges(as_dataset(result)).drop_encoding().copy()
     if slashed := [str(name) for name in dataset.variables if "/" in str(name)]:
         dataset = dataset.rename({name: name.replace("/", "_per_") for name in slashed})
     parts: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for labelled in parts:
         labelled.attrs = {str(key): _as_attribute(value) for key, value in labelled.attrs.items()}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        # Times and their bounds are each read back in their own units.
+        warnings.filterwarnings("ignore", "Variable .* has datetime type and a bounds variable")
         dataset.to_netcdf(path := Path(folder, "run.nc"), engine="netcdf4")
         return Record(".nc", path.read_bytes())
 

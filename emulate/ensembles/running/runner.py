@@ -19,7 +19,7 @@ from emulate.ensembles.tables.reading import read_table
 from emulate.errors import InputError
 from emulate.isolation import Isolated
 from emulate.labels.inputs import as_table
-from emulate.labels.wording import warn
+from emulate.labels.messages import warn
 from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_count

@@ -24,11 +24,11 @@ import xarray as xr
 from emulate.ensembles.checks.screening import screen
 from emulate.ensembles.checks.stacking import Stacker
 from emulate.ensembles.ensemble import RUN, Ensemble, Problem, Problems
-from emulate.ensembles.files.sources import READ_ERRORS, open_file
+from emulate.ensembles.files.reading import READ_ERRORS, open_file
 from emulate.ensembles.running.records import Record
 from emulate.errors import InputError
 from emulate.files import replacing
-from emulate.labels.wording import warn
+from emulate.labels.messages import warn
 from emulate.sandbox import Failure
 
 Outcome: TypeAlias = xr.Dataset | Failure

@@ -1,10 +1,12 @@
 """A text file or a workbook, cut into rows of cells."""
 
 import csv
+import gzip
 import re
 import unicodedata
 import warnings
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -40,13 +42,14 @@ class Row(NamedTuple):
 def read_rows(path: Path, sheet: str | None = None) -> tuple[list[Row], str | None]:
     """The rows of a file, and the separator of its cells (None for a workbook)."""
     if not path.is_file():
-        raise InputError("there is no such file. Check the path.")
+        hint = "Name each table, in the order of their rows." if "*" in path.name else "Check the path."
+        raise InputError(f"there is no such file. {hint}")
     if path.suffix.lower() in OTHER_WORKBOOKS:
         raise InputError(f"{path.suffix} workbooks are not read. Save the sheet as .xlsx or CSV.")
     _check_size(path.stat().st_size)
     if path.suffix.lower() in WORKBOOKS:
         return _workbook_rows(path, sheet), None
-    lines = _lines(path.read_bytes())
+    lines = _lines(_uncompressed(path) if path.suffix.lower() == ".gz" else path.read_bytes())
     try:
         separator = _separator(lines)
         return list(_split(lines, separator)), separator
@@ -71,9 +74,18 @@ def usual_width(rows: Iterable[Row]) -> int:
 def _check_size(size: int) -> None:
     if size > MAX_TABLE_BYTES:
         raise InputError(
-            f"it holds {size / 1e6:.0f} MB, and tables are read up to {MAX_TABLE_BYTES / 1e6:.0f} MB. "
-            "Save it as netCDF, or split it."
+            f"it passes the limit of {MAX_TABLE_BYTES / 1e6:.0f} MB. Save it as netCDF, or split it."
         )
+
+
+def _uncompressed(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_TABLE_BYTES + 1)
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"it is cut off or damaged ({error}). Write it again.") from error
+    _check_size(len(content))
+    return content
 
 
 def _lines(content: bytes) -> list[str]:

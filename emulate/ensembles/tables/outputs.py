@@ -1,19 +1,25 @@
 """Outputs in a table, as labelled arrays."""
 
+import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
 from emulate.ensembles.ensemble import RUN
-from emulate.ensembles.files.conventions import is_time_name
+from emulate.ensembles.files.conventions import GLOBE, is_space_name, is_time_name
 from emulate.ensembles.tables.ids import ROW_LABELS, has_ids, is_id_name
 from emulate.ensembles.tables.numerals import is_number
 from emulate.errors import InputError
 
 YEARS = (1000, 3000)
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+SITE = "site"
+# Places that fill less than this share of their grid are listed instead.
+LEAST_FILLED = 0.1
 
 
 def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], one_run: bool) -> xr.Dataset:
@@ -23,9 +29,11 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
       are one variable, which is named after the file.
     - Several rows a run: the first columns, such as the year, say what each row is for.
     - A first column of times: the series of one run, or of a run a column if these are named run1, run2.
+    - One run, with first columns of places and times: its maps, as LPJ-GUESS writes them.
     """
-    # The files of separate runs differ by their ids, and must give the same name.
-    name = re.sub(r"[\W_]*\d+", "", path.stem).strip("_-. ") or "output" if one_run else path.stem
+    name = file_label(path) if one_run else Path(path.name.removesuffix(".gz")).stem
+    if one_run and (maps := _from_places(table, name, named)) is not None:
+        return maps
     series = table.set_index(table.columns[0]) if table.index.name is None else table
     if is_time_name(series.index.name) and series.index.name not in named and _rises(series.index):
         series = series.set_axis(_dates_if_any(series.index))
@@ -43,6 +51,71 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
         return dataset
     values = table.drop(columns=single).to_numpy()
     return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
+
+
+def file_label(path: Path) -> str:
+    """A file's name without the numbers by which the files of separate runs differ."""
+    return re.sub(r"[\W_]*\d+", "", Path(path.name.removesuffix(".gz")).stem).strip("_-. ") or "output"
+
+
+def told_apart(pieces: Sequence[xr.Dataset], paths: Sequence[Path]) -> list[xr.Dataset]:
+    """Tables of one run. If two have the same column for the same times, names start with their file's."""
+    columns = [
+        (name, *(str(index[:1]) for index in piece.indexes.values())) for piece in pieces for name in piece
+    ]
+    if len(set(columns)) == len(columns):
+        return list(pieces)
+    return [
+        piece.rename({name: f"{label}_{name}" for name in piece if name != label})
+        for piece, label in zip(pieces, map(file_label, paths), strict=True)
+    ]
+
+
+def _from_places(table: pd.DataFrame, name: str, named: Collection[str]) -> xr.Dataset | None:
+    """None unless the first columns are places or times, and tell the rows apart."""
+    if is_time_name(table.index.name) or is_space_name(table.index.name):
+        table = table.reset_index()
+    if not (keys := _keys(table, named)):
+        return None
+    axes = {key: _dates_if_any(pd.Index(table[key])) for key in keys if table[key].nunique() > 1}
+    coords: dict[str, object] = {key: table[key].iloc[0] for key in keys if key not in axes}
+    if len(places := [key for key in axes if is_space_name(key)]) > 1:
+        codes, sites = pd.MultiIndex.from_frame(table[places]).factorize(sort=True)
+        if len(sites) < LEAST_FILLED * math.prod(axes[key].nunique() for key in places):
+            coords |= {key: (SITE, sites.get_level_values(at)) for at, key in enumerate(places)}
+            axes = {SITE: pd.Index(codes, name=SITE)} | {key: axes[key] for key in axes if key not in places}
+    if LEAST_FILLED**2 * math.prod(axis.nunique() for axis in axes.values()) > len(table):
+        return None
+    values = table.drop(columns=keys).set_axis(pd.MultiIndex.from_arrays(list(axes.values())))
+    dataset = xr.Dataset.from_dataframe(values).assign_coords(coords)
+    if [str(column)[:3].lower() for column in values] != MONTHS:
+        return dataset
+    return (
+        dataset.to_dataarray("month")
+        .assign_coords(month=range(1, 13))
+        .transpose(..., "month")
+        .to_dataset(name=name)
+    )
+
+
+def _keys(table: pd.DataFrame, named: Collection[str]) -> list[str]:
+    """The fewest first columns that tell the rows apart. Later ones, such as a water depth, are outputs."""
+    leading = list(
+        takewhile(lambda key: key not in named and (is_time_name(key) or is_space_name(key)), table)
+    )
+    counts = range(1, len(leading) + 1)
+    count = next((count for count in counts if not table.duplicated(leading[:count]).any()), 0)
+    keys = [*leading[:count], *takewhile(lambda key: key.lower() in GLOBE, leading[count:])] if count else []
+    if len(table) < 2 or len(keys) == table.shape[1] or table[keys].isna().any(axis=None):
+        return []
+    if len(keys) == 1:
+        steps = table[keys[0]]
+        return (
+            keys
+            if is_space_name(keys[0]) and (steps.is_monotonic_increasing or steps.is_monotonic_decreasing)
+            else []
+        )
+    return keys
 
 
 def _rises(times: pd.Index) -> bool:

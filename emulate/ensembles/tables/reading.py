@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.ensembles.tables.cells import WORKBOOKS, Row, read_rows
+from emulate.ensembles.tables.cells import Row, read_rows
 from emulate.ensembles.tables.headers import split_header
 from emulate.ensembles.tables.ids import index_by_id, is_id_name
 from emulate.ensembles.tables.numerals import (
@@ -23,8 +23,6 @@ from emulate.ensembles.tables.numerals import (
 )
 from emulate.errors import InputError
 from emulate.settings import check_choice
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ".prn", *WORKBOOKS)
 
 
 def read_table(

@@ -1,57 +1,37 @@
-"""Finding a simulator's files, and opening them without reading their values."""
+"""Opening a file of outputs in any format, without reading its values."""
 
-import glob
-import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import xarray as xr
 
+from emulate.ensembles.files.finding import PathName, is_table, is_zarr
 from emulate.ensembles.tables.ids import is_id_name
 from emulate.ensembles.tables.outputs import table_to_dataset
-from emulate.ensembles.tables.reading import TABLE_SUFFIXES, read_table
+from emulate.ensembles.tables.reading import read_table
 from emulate.errors import InputError
 from emulate.labels.metadata import describing_variables
 from emulate.labels.modelfile import ATTRIBUTE
+from emulate.labels.ranges import with_unpacked_ranges
 
-PathName: TypeAlias = str | os.PathLike[str]
-
-NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
-ZARR_MARKERS = ("zarr.json", ".zgroup")
 # What the netCDF, HDF5 and Zarr libraries raise for a damaged file.
 READ_ERRORS = (OSError, RuntimeError, ValueError)
-
-
-def find_files(outputs: PathName | Iterable[PathName], design: Iterable[PathName] = ()) -> list[Path]:
-    """The files and Zarr stores in paths, folders and patterns. The tables of `design` are not among them."""
-    tables = {Path(table).expanduser().resolve() for table in design}
-    found: list[Path] = []
-    for name in outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]:
-        if not isinstance(name, str | os.PathLike):
-            raise InputError(f"outputs must be paths, patterns or a Dataset; got {type(outputs).__name__}.")
-        path = Path(name).expanduser().absolute()
-        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        files = [file for match in matches for file in _contents(match)]
-        if not files:
-            cause = "holds no netCDF files, Zarr stores or tables" if path.is_dir() else "matches no file"
-            raise InputError(f"{name} {cause}. Check the path.")
-        found += files
-    if not found:
-        raise InputError("The list of output files is empty. Check the pattern that made it.")
-    return sorted({path for path in found if path.resolve() not in tables} or set(found))
-
-
-def is_table(path: Path) -> bool:
-    """Whether a file is named like a table."""
-    return path.suffix.lower() in TABLE_SUFFIXES
 
 
 def is_model(dataset: xr.Dataset) -> bool:
     """Whether an opened file is a saved emulator."""
     return ATTRIBUTE in dataset.attrs
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether `path` is a saved emulator."""
+    with suppress(InputError), open_file(path) as dataset:
+        return is_model(dataset)
+    return False
 
 
 def open_output(
@@ -62,7 +42,9 @@ def open_output(
     Its coordinates may lack indexes: building them doubles the time to open a file. See `with_indexes`.
     """
     if is_table(path):
-        return table_to_dataset(read_table(path, keep=keep, **options), path, keep, one_run)
+        dataset = table_to_dataset(read_table(path, keep=keep, **options), path, keep, one_run)
+        dataset.encoding["source"] = str(path)
+        return dataset
     return open_file(path, group, indexes=False)
 
 
@@ -112,31 +94,9 @@ def open_file(path: PathName, group: str | None = None, indexes: bool = True) ->
     if not dataset.variables:
         dataset.close()
         raise InputError(f"{path} holds no variables to emulate.{_offer_groups(source, engine)}")
-    described = dataset.set_coords(describing_variables(dataset))
+    described = with_unpacked_ranges(dataset.set_coords(describing_variables(dataset)))
     described.set_close(dataset.close)
     return described
-
-
-def _contents(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = list(_walk(path))
-    arrays = [file for file in files if file.is_dir() or file.suffix.lower() in NETCDF_SUFFIXES]
-    return arrays or [file for file in files if is_table(file)]
-
-
-def _walk(path: Path) -> Iterator[Path]:
-    if not path.is_dir() or is_zarr(path):
-        yield path
-        return
-    for child in path.iterdir():
-        if not child.name.startswith((".", "~$")):
-            yield from _walk(child)
-
-
-def is_zarr(path: Path) -> bool:
-    """Whether a path is a Zarr store."""
-    return any((path / marker).exists() for marker in ZARR_MARKERS)
 
 
 def _check_complete(path: Path) -> None:

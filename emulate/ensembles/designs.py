@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.planning.designs import *  # noqa: F403

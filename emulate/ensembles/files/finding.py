@@ -1,0 +1,75 @@
+"""Finding a simulator's files, and telling their kinds by name."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from emulate.ensembles.tables.cells import WORKBOOKS
+from emulate.errors import InputError
+
+PathName: TypeAlias = str | os.PathLike[str]
+
+NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ".prn", *WORKBOOKS)
+ZARR_MARKERS = ("zarr.json", ".zgroup")
+# As CESM, JULES and ORCHIDEE name the states that they save to carry on from.
+RESTART = re.compile(r"\.(r|rs|rh\d+[ai]?)\.\d{4}-\d\d-\d\d|\.dump\.|_rest\.nc$")
+
+
+def find_files(outputs: PathName | Iterable[PathName], design: Iterable[PathName] = ()) -> list[Path]:
+    """The files and Zarr stores in paths, folders and patterns. The tables of `design` are not among them."""
+    found: list[Path] = []
+    for name in outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]:
+        if not isinstance(name, str | os.PathLike):
+            raise InputError(f"outputs must be paths, patterns or a Dataset; got {type(outputs).__name__}.")
+        files = [file for match in matches(name) for file in _contents(match)]
+        if not files:
+            folder = Path(name).expanduser().is_dir()
+            cause = "holds no netCDF files, Zarr stores or tables" if folder else "matches no file"
+            raise InputError(f"{name} {cause}. Check the path.")
+        found += files
+    if not found:
+        raise InputError("The list of output files is empty. Check the pattern that made it.")
+    tables = {Path(table).expanduser().resolve() for table in design}
+    return sorted({path for path in found if path.resolve() not in tables} or set(found))
+
+
+def matches(pattern: PathName) -> list[Path]:
+    """The path itself if it exists, and otherwise those that it matches as a pattern."""
+    path = Path(pattern).expanduser().absolute()
+    return [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is named like a table, which may be compressed."""
+    return path.name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether a path is a Zarr store."""
+    return any((path / marker).exists() for marker in ZARR_MARKERS)
+
+
+def is_restart(path: Path) -> bool:
+    """Whether a file is named like a model's saved state, which lies among its outputs."""
+    return RESTART.search(path.name) is not None
+
+
+def _contents(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = list(_walk(path))
+    arrays = [file for file in files if file.suffix.lower() in NETCDF_SUFFIXES or file.is_dir()]
+    return arrays or [file for file in files if is_table(file)]
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    if not path.is_dir() or is_zarr(path):
+        yield path
+        return
+    for child in path.iterdir():
+        if not child.name.startswith((".", "~$")):
+            yield from _walk(child)

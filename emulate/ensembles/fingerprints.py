@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.checks.fingerprints import *  # noqa: F403

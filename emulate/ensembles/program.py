@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.running.program import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.running.records import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.files.sources import *  # noqa: F403

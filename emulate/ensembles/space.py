@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.planning.space import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emulate.ensembles.running.store import *  # noqa: F403

@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import emulate as em
+from tests.ensembles.runs import open_noisily
+
+X = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=list("abc")).rename_axis("id")
+
+
+def outputs(rows, first):
+    """The runs of these rows, numbered as if the table's first row were run `first`."""
+    x = X.iloc[rows]
+    values = np.exp(np.outer(x.a, [1, 2]) - np.outer(x.b * x.c, [2, 1]))
+    return xr.Dataset({"y": (("member", "place"), values)}, {"member": x.index.to_numpy() + first})
+
+
+def assert_paired(runs):
+    x = runs.inputs
+    np.testing.assert_allclose(np.log(runs.outputs.y[:, 0]), x.a - 2 * x.b * x.c)
+
+
+@pytest.mark.parametrize(
+    ("table_first", "first", "rows"), [(0, 1, slice(-1)), (1, 0, slice(1, None)), (0, 1, slice(3, 25))]
+)
+def test_a_missing_end_run_does_not_hide_that_the_two_count_differently(table_first, first, rows):
+    design = X.set_axis(X.index + table_first)
+    with pytest.raises(em.InputError, match=f"follow the inputs only if.*If it is, give first_id={first}"):
+        em.open_ensemble(outputs(rows, first), design)
+    assert_paired(open_noisily(outputs(rows, first), design, first_id=first))
+
+
+def test_nor_does_a_control_run_zero():
+    control = outputs([0], 0) * 1.1
+    with pytest.raises(em.InputError, match="If it is, give first_id=1"):
+        em.open_ensemble(xr.concat([control, outputs(slice(None), 1)], "member"), X)
+
+
+@pytest.mark.parametrize("rows", [slice(1, None), slice(-1), slice(1, -1)])
+def test_end_runs_may_simply_be_missing(rows):
+    runs = open_noisily(outputs(rows, 0), X)
+    assert runs.inputs.index.equals(X.index[rows])
+    assert_paired(runs)
+
+
+def test_too_few_runs_to_tell():
+    with pytest.raises(em.InputError, match="it may be that row 0 is for run 1"):
+        em.open_ensemble(outputs(slice(1, 5), 0), X[:5])
+
+
+def test_inputs_that_the_runs_repeat_show_a_shift():
+    runs = outputs(slice(4), 1).assign(a=("member", X.a[:4].astype("float32")))
+    with pytest.raises(em.InputError, match="record the a of other rows"):
+        em.open_ensemble(runs, X[:6])
