@@ -1,17 +1,15 @@
 """Where to run a simulator: new designs, and more runs for an existing one."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from emulate.arrays import Array, Seed, blocks
+from emulate.arrays import Array, Seed
 from emulate.ensembles.ensemble import RUN, Ensemble
 from emulate.ensembles.planning.space import Space
 from emulate.errors import InputError
-from emulate.labels.nonlinear import Mapped
 from emulate.settings import check_choice, check_count
 
 if TYPE_CHECKING:
@@ -22,8 +20,6 @@ SEARCHED_RUNS = 300
 MAX_VALUES = 10**8
 MAX_FILLING_RUNS = 20_000
 MAX_UNCERTAIN_RUNS = 1_000
-PROBES = 6
-TYPICAL_RUNS = 30
 
 
 def design(
@@ -109,7 +105,8 @@ def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) 
 def _least_certain(
     space: Space, count: int, emulator: "Emulator", earlier: pd.DataFrame | None, rng: np.random.Generator
 ) -> Array:
-    """The point of greatest variance, then the greatest given that one, and so on."""
+    from emulate.ensembles.planning.uncertainty import least_certain
+
     if set(Space.of(emulator, space).names) != set(space.names):
         raise InputError(f"The space must give all the emulator's inputs, {list(emulator.inputs_.names)}.")
     unit = np.unique(space.snap(sobol_points(1024 + 2 * count, len(space), rng)), axis=0)
@@ -117,38 +114,7 @@ def _least_certain(
     # Runs that are planned but not yet in the emulator will remove uncertainty too.
     planned = x[:0] if earlier is None else _unseen(emulator.inputs_.encode(earlier), emulator.training_.x)
     _check_size(len(planned) + count, 2 * MAX_UNCERTAIN_RUNS)
-    covariance = _pooled_covariance(emulator, np.vstack([planned, x]), rng)
-    variance = covariance.diagonal().copy()
-    floor = 1e-12 * variance.max() + np.finfo(float).tiny
-    factor = np.zeros((len(planned) + min(count, len(x)), len(variance)))
-    chosen = []
-    for step in range(len(factor)):
-        best = step if step < len(planned) else int(variance.argmax())
-        if variance[best] > floor:
-            factor[step] = (covariance[best] - factor[:step, best] @ factor[:step]) / np.sqrt(variance[best])
-        variance -= factor[step] ** 2
-        variance[best] = -np.inf
-        chosen.append(best - len(planned))
-    return unit[chosen[len(planned) :]]
-
-
-def _pooled_covariance(emulator: "Emulator", x: Array, rng: np.random.Generator) -> Array:
-    """The (m, m) covariance across points, summed over outputs so that each variable counts the same."""
-    posterior, variables = emulator.posterior_, emulator.outputs_.variables
-    typical = posterior.marginals(emulator.training_.x[:TYPICAL_RUNS]).mean
-    spread = np.bincount(variables, typical.var(axis=0))
-    weights = (1 / np.where(spread > 0, spread, np.inf))[variables]
-    variance = np.concatenate(
-        [posterior.marginals(x[rows]).variance @ weights for rows in blocks(len(x), len(weights), 2**23)]
-    )
-    # The variances are exact. For the correlations, a few random sums of the underlying outputs will do.
-    while isinstance(posterior, Mapped):
-        posterior = posterior.inner
-    sizes = np.sqrt(posterior.marginals(x[:: 1 + len(x) // TYPICAL_RUNS]).variance.mean(axis=0))
-    probes = rng.standard_normal((min(PROBES, len(sizes)), len(sizes))) / np.where(sizes > 0, sizes, np.inf)
-    probed = reduce(np.add, (posterior.covariance(x, probe) for probe in probes))
-    scale = np.sqrt(variance / np.maximum(probed.diagonal(), np.finfo(float).tiny))
-    return probed * scale * scale[:, None]
+    return unit[least_certain(emulator, x, planned, count, rng)]
 
 
 def _unseen(points: Array, known: Array) -> Array:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import pdist
 from scipy.stats import qmc
@@ -73,6 +74,26 @@ def test_runs_go_where_the_emulator_is_least_certain_and_apart(half_trained):
     new = em.design(SQUARE, 5, emulator=emulator, extend=x)[25:]
     anywhere = emulator.predict(em.design(SQUARE, 500)).std.u
     assert emulator.predict(new).std.u.iloc[0] > anywhere.quantile(0.98)
+    assert (new.a > 0.5).all()
+    assert pdist(new).min() > 0.15
+
+
+@pytest.mark.filterwarnings("ignore::emulate.errors.DataWarning")
+def test_a_large_field_is_judged_by_the_few_cells_that_hold_its_variance(half_trained):
+    x = half_trained[0]
+    y = np.outer(np.sin(5 * x.b) + x.a, np.full(5000, 1e-3))
+    y[:, 1234] = np.sin(14 * x.a) * np.cos(5 * x.b)
+    emulator = em.Emulator(em.PCA(2)).fit(x, y)
+    best = emulator.predict(em.design(SQUARE, 1, emulator=emulator)).variance.sum()
+    assert best > np.quantile(emulator.predict(em.design(SQUARE, 400)).variance.sum(axis=1), 0.99)
+
+
+@pytest.mark.filterwarnings("ignore::emulate.errors.DataWarning")
+def test_runs_for_a_dynamic_emulator_go_where_it_is_uncertain_and_apart():
+    x = em.design({"a": (0, 0.5), "b": (0, 1)}, 12)
+    y = xr.DataArray(np.exp(-np.outer(x.a + np.sin(4 * x.b) ** 2, [0, 1, 2, 3])), dims=["run", "time"])
+    emulator = em.Emulator(em.Dynamic(paths=20, gp=em.GP(warp=False))).fit(x, y)
+    new = em.design(SQUARE, 3, emulator=emulator)
     assert (new.a > 0.5).all()
     assert pdist(new).min() > 0.15
 

@@ -1,0 +1,76 @@
+"""The points at which new runs would remove the most of an emulator's uncertainty."""
+
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emulate.arrays import Array, blocks
+from emulate.labels.nonlinear import Mapped
+from emulate.strategies.contract import Posterior
+
+if TYPE_CHECKING:
+    from emulate.emulator import Emulator
+
+PROBES = 6
+TYPICAL_POINTS = 30
+SUMMED_OUTPUTS = 2048
+LEAST_DRAWS, MOST_DRAWS = 100, 400
+VALUES_PER_BLOCK = 2**23
+
+
+def least_certain(
+    emulator: "Emulator", x: Array, planned: Array, count: int, rng: np.random.Generator
+) -> list[int]:
+    """The row of `x` of greatest variance given the `planned` points, then the greatest given that too."""
+    points, steps = np.vstack([planned, x]), len(planned) + min(count, len(x))
+    posterior = emulator.posterior_.quickened()
+    variance = _pooled_variance(posterior, points, emulator.outputs_.variables, emulator.training_.x)
+    covariance = _probed_covariance(posterior, points, steps, rng)
+    scale = np.sqrt(variance / np.maximum(covariance.diagonal(), np.finfo(float).tiny))
+    covariance *= np.outer(scale, scale)
+    floor = 1e-12 * variance.max() + np.finfo(float).tiny
+    factor = np.zeros((steps, len(points)))
+    chosen = []
+    for step in range(steps):
+        best = step if step < len(planned) else int(variance.argmax())
+        if variance[best] > floor:
+            factor[step] = (covariance[best] - factor[:step, best] @ factor[:step]) / np.sqrt(variance[best])
+        variance -= factor[step] ** 2
+        variance[best] = -np.inf
+        chosen.append(best - len(planned))
+    return chosen[len(planned) :]
+
+
+def _pooled_variance(posterior: Posterior, x: Array, variables: Array, runs: Array) -> Array:
+    """The variance at each point, summed over the outputs so that each variable counts the same."""
+    spread = np.bincount(variables, posterior.marginals(runs[:TYPICAL_POINTS]).mean.var(axis=0))
+    weights = (1 / np.where(spread > 0, spread, np.inf))[variables]
+    if len(weights) > SUMMED_OUTPUTS and (shares := weights * _usual_variance(posterior, x)).any():
+        # Outputs are sampled in proportion to their part in the sum, since a few may hold most of it.
+        marks = (np.arange(SUMMED_OUTPUTS) + 0.5) / SUMMED_OUTPUTS * shares.sum()
+        columns, counts = np.unique(np.searchsorted(shares.cumsum(), marks), return_counts=True)
+        posterior, weights = posterior.select(columns), counts * weights[columns] / shares[columns]
+    parts = blocks(len(x), len(weights), VALUES_PER_BLOCK)
+    return np.concatenate([posterior.marginals(x[rows]).variance @ weights for rows in parts])
+
+
+def _probed_covariance(posterior: Posterior, x: Array, steps: int, rng: np.random.Generator) -> Array:
+    """The (m, m) covariance of a few random sums of the underlying outputs: enough for the correlations."""
+    while isinstance(posterior, Mapped):
+        posterior = posterior.inner
+    sizes = np.sqrt(_usual_variance(posterior, x))
+    probes = rng.standard_normal((min(PROBES, len(sizes)), len(sizes))) / np.where(sizes > 0, sizes, np.inf)
+    if posterior.gaussian:
+        return reduce(np.add, (posterior.covariance(x, probe) for probe in probes))
+    # Draws are dear, so all the probes share one set. Each run that is chosen uses up about one draw.
+    count = int(np.clip(4 * steps, LEAST_DRAWS, MOST_DRAWS))
+    functions = posterior.functions(count, rng)
+    parts = blocks(len(x), count * len(sizes), VALUES_PER_BLOCK)
+    sums = np.concatenate([functions(x[rows]) @ probes.T for rows in parts], axis=1)
+    deviations = np.hstack(list(sums - sums.mean(axis=0)))
+    return deviations @ deviations.T
+
+
+def _usual_variance(posterior: Posterior, x: Array) -> Array:
+    return posterior.marginals(x[:: 1 + len(x) // TYPICAL_POINTS]).variance.mean(axis=0)
