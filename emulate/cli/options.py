@@ -110,10 +110,9 @@ class Modelling:
 
     def keywords(self) -> dict[str, Any]:
         """The options as `Emulator` takes them."""
-        limits = {name: _limits(text) for name, text in split_settings(self.bounds, "--bounds").items()}
         return {
             "transform": _by_variable(split_settings(self.transform, "--transform"), "--transform"),
-            "bounds": _by_variable(limits, "--bounds"),
+            "bounds": _by_variable(split_limits(self.bounds, "--bounds"), "--bounds"),
             "categorical": split_names(self.categorical),
         }
 
@@ -152,6 +151,11 @@ def split_settings(values: Iterable[str] | None, option: str) -> dict[str | None
     return settings
 
 
+def split_limits(values: Iterable[str] | None, option: str) -> dict[str | None, tuple[float | None, ...]]:
+    """Repeated NAME=LOW:HIGH options by name. Either end may be left out."""
+    return {name: _limits(text, option) for name, text in split_settings(values, option).items()}
+
+
 def check_output(output: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or would replace an input."""
     if output is None:
@@ -168,12 +172,12 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
             raise InputError(f"Writing {output} would overwrite the input {path}. Choose another name.")
 
 
-def _limits(text: str) -> tuple[float | None, float | None]:
+def _limits(text: str, option: str) -> tuple[float | None, float | None]:
     try:
         low, high = (float(end) if end.strip() else None for end in text.split(":"))
     except ValueError:
         raise InputError(
-            f"--bounds {text} is not LOW:HIGH. Write, for example, 0:1, or 0: for at least 0."
+            f"{option} {text} is not LOW:HIGH. Write, for example, 0:1, or 0: for at least 0."
         ) from None
     return low, high
 

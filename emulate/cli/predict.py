@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import emulate as em
+from emulate.cli.constraints import Constraining
 from emulate.cli.forcing import read_labelled
 from emulate.cli.options import (
     Decimal,
@@ -33,6 +34,7 @@ def predict(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The file to write: .nc, .zarr, .csv or .tsv.")
     ],
+    constraining: Constraining,
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Also write the ends of this interval, such as 0.95.")
     ] = None,
@@ -64,6 +66,7 @@ def predict(
 
     \b
     emulate predict model.nc points.csv -o predictions.nc --interval 0.95
+    emulate predict model.nc points.csv -o physical.nc --bounds lai=0: --rising biomass
     """
     from emulate.ensembles.ensemble import RUN
     from emulate.ensembles.files.writing import check_suffix, write_dataset
@@ -82,6 +85,7 @@ def predict(
     prediction = emulator.predict(
         points,
         at=_coordinates(places, emulator, decimal) if places else None,
+        constraints=constraining.constraints(),
         chunks=None if emulator.outputs_.container.tabular else "auto",
         forcing=read_labelled(forcing, decimal),
         initial=state,

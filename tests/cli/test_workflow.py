@@ -94,6 +94,23 @@ def test_predictions_keep_the_grid(emulate):
     assert (written.cost_lower < written.cost).all()
 
 
+def test_predictions_keep_to_constraints(emulate, tmp_path):
+    x = em.design({"a": (0, 1)}, 8)
+    y = xr.DataArray(np.random.default_rng(0).normal(size=(8, 3)), dims=["run", "time"], name="wood")
+    (model := em.Emulator("separable").fit(x, y)).save(tmp_path / "m.nc")
+    (points := x[:2] * 0.9 + 0.05).to_csv(tmp_path / "x.csv")
+    command = f"predict {tmp_path}/m.nc {tmp_path}/x.csv -o kept.nc"
+    emulate(f"{command} --bounds wood=0: --falling wood --sum :2 --interval 0.9")
+    written = xr.load_dataset("kept.nc")
+    assert written.wood_lower.min() >= 0 > model.predict(points).interval(0.9).lower.min()
+    expected = model.predict(
+        points, constraints=[em.Bounds(lower=0), em.Sum(upper=2), em.Monotone(decreasing=True)]
+    )
+    np.testing.assert_allclose(written.wood, expected.mean)
+    np.testing.assert_allclose(written.wood_std, expected.std)
+    assert "'bark'" in emulate(f"{command} --rising bark", 1).err
+
+
 def test_predictions_as_csv(emulate):
     emulate("predict model.nc new/design.csv -o out.csv -v cost")
     table = pd.read_csv("out.csv")
