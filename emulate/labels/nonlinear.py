@@ -23,6 +23,8 @@ COVARIANCE_DRAWS = 2000
 QUICK_DRAWS = 48
 # Up to this many derived values of a prediction's draws are kept, so that its quantiles need no new ones.
 KEPT_VALUES = 2**22
+# Draws of the inner outputs are made and mapped this many values at a time, and a task has up to so many.
+TILE_VALUES, TASK_VALUES = 2**20, 2**25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,10 +52,11 @@ class Mapped(Wrapping):
         return lambda x: functions(x) - self.latent_mean(x)
 
     def sample(self, x: Array, count: int, rng: np.random.Generator) -> Array:
-        # The inner outputs may be a large field and these a single number, so draw a few at a time.
-        parts = blocks(count, len(x) * len(self.inner.offset), 8 * VALUES_PER_BLOCK)
-        draws = (self.inner.sample(x, part.stop - part.start, rng) for part in parts)
-        return np.concatenate([self._at(x, each) for each in draws])
+        core = core_of(self)
+        # What lies beneath may be a large field and these a single number, so draw a few at a time.
+        width = core.basis.shape[0] + len(core.remainder)
+        parts = blocks(count, len(x) * width, 4 * VALUES_PER_BLOCK)
+        return np.concatenate([self._sample(core, x, part.stop - part.start, rng) for part in parts])
 
     def functions(self, count: int, rng: np.random.Generator) -> Functions:
         inner = self.inner.functions(count, rng)
@@ -66,6 +69,14 @@ class Mapped(Wrapping):
 
     def quickened(self) -> Self:
         return replace(self, inner=self.inner.quickened())
+
+    def _sample(self, core: Posterior, x: Array, count: int, rng: np.random.Generator) -> Array:
+        if not core.gaussian:
+            return self._at(x, self.inner.sample(x, count, rng))
+        tails, mean = core.tails(count, rng), core.latent_mean(x)
+        noise = tails * rng.standard_normal((count, len(x), len(core.remainder)))
+        latents = mean + tails * core.deviations_at(x, count, rng)
+        return _through(self, mean, latents, lambda some, rows: _with_remainder(core, noise[some, rows]))
 
     def _at(self, x: Array, draws: Array) -> Array:
         return self.apply_to_draws(draws, partial(self.inner.central, x))
@@ -141,10 +152,7 @@ class Sampled(Mapped):
         return self._summarise(x, lambda draws: [_quantile(draws, q)])[0]
 
     def leave_one_out(self) -> Moments:
-        core = self.inner
-        while isinstance(core, Mapped):
-            core = core.inner
-        mean, variance = core.leave_one_out()
+        mean, variance = core_of(self).leave_one_out()
         draw = self._draw(lambda rows: Moments(mean[rows], variance[rows]))
         return Moments(*self._by_blocks(lambda rows: _mean_and_variance(draw(rows)), np.arange(len(mean))))
 
@@ -164,21 +172,30 @@ class Sampled(Mapped):
     def _summarise(self, x: Array, statistics: Callable[[Array], list[Array]], keep: bool = False) -> Array:
         draw = self._draw()
 
-        def summarise(points: Array) -> list[Array]:
+        def summarise(points: Array) -> Array:
             if (draws := self._latest.get(points.tobytes())) is None:
                 draws = draw(points)
             if keep:
                 self._latest[points.tobytes()] = draws
-            return statistics(draws)
+            cells = blocks(draws.shape[2], self.draws * len(points))
+            return np.concatenate([statistics(draws[..., each]) for each in cells], axis=-1)
 
         return self._by_blocks(summarise, x)
 
     def _draw(self, latent: Latents | None = None) -> Functions:
         return pointwise(self, self.draws, np.random.default_rng(self.seed), latent)
 
-    def _by_blocks(self, summarise: Callable[[Array], list[Array]], x: Array) -> Array:
-        parts = [x[rows] for rows in self._blocks(len(x), self.draws)]
+    def _by_blocks(self, summarise: Callable[[Array], Any], x: Array) -> Array:
+        core = core_of(self)
+        held = max(len(self.offset), core.basis.shape[0])
+        width = self.draws * max(len(core.offset), held * TASK_VALUES // VALUES_PER_BLOCK)
+        parts = [x[rows] for rows in blocks(len(x), width, TASK_VALUES)] or [x]
         return np.concatenate(map_threads(summarise, parts, description="Sampling"), axis=1)
+
+
+def core_of(posterior: Posterior) -> Posterior:
+    """The posterior beneath any transform and derived functions."""
+    return core_of(posterior.inner) if isinstance(posterior, Mapped) else posterior
 
 
 def pointwise(
@@ -188,34 +205,59 @@ def pointwise(
 
     `latent` stands in for the method of that name of the Gaussian posterior at the core.
     """
-    if isinstance(posterior, Mapped):
-        inner = pointwise(posterior.inner, count, rng, latent)
-
-        def mapped(x: Array) -> Array:
-            draws = inner(x)
-            return posterior.apply_to_draws(draws, partial(draws.mean, axis=0))
-
-        return mapped
-    if not posterior.gaussian:
+    core = core_of(posterior)
+    if not core.gaussian:
         return posterior.functions(count, rng)
-    width = posterior.basis.shape[0]
-    normals = _balanced_normals(count, width + len(posterior.remainder), posterior, rng)
-    fixed = (posterior.offset + normals[:, width:] @ posterior.remainder)[:, None]
+    width = core.basis.shape[0]
+    normals, noise = np.split(_balanced_normals(count, width + len(core.remainder), core, rng), [width], 1)
+    # Every point has the same noise, which is worth keeping unless the field is huge.
+    kept = _with_remainder(core, noise[:, None]) if count * len(core.offset) <= TASK_VALUES else None
+
+    def rest(some: slice, _: slice) -> Array:
+        return _with_remainder(core, noise[some, None]) if kept is None else kept[some]
 
     def evaluate(x: Array) -> Array:
-        mean, variance = (latent or posterior.latent)(x)
+        mean, variance = (latent or core.latent)(x)
         if variance.ndim == 2:
-            latents = mean + normals[:, None, :width] * np.sqrt(variance)
-        else:
-            values, vectors = np.linalg.eigh(variance)
-            root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
-            latents = mean + (normals[:, :width] @ root).transpose(1, 0, 2)
-        outputs = latents.reshape(count * len(x), width) @ posterior.basis
-        outputs = outputs.reshape(count, len(x), len(posterior.offset))
-        outputs += fixed
-        return outputs
+            return _through(posterior, mean, mean + normals[:, None] * np.sqrt(variance), rest)
+        values, vectors = np.linalg.eigh(variance)
+        root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
+        return _through(posterior, mean, mean + (normals @ root).transpose(1, 0, 2), rest)
 
     return evaluate
+
+
+def _through(
+    posterior: Posterior, mean: Array, latents: Array, rest: Callable[[slice, slice], Array]
+) -> Array:
+    """Draws (count, m, k) of the core's latents as the outputs, which may be far fewer than the core's.
+
+    `rest` gives what the offset and the remainder add to some of the draws at some of the points.
+    """
+    core, (count, points, width) = core_of(posterior), latents.shape
+
+    def tile(step: Posterior, some: slice, rows: slice) -> Array:
+        if isinstance(step, Mapped):
+            values = tile(step.inner, some, rows)
+            return step.apply_to_draws(values, lambda: mean[rows] @ core.basis + core.offset)
+        own = latents[some, rows]
+        values = own.reshape(len(own) * own.shape[1], width) @ core.basis
+        values = values.reshape(*own.shape[:2], len(core.offset))
+        values += rest(some, rows)
+        return values
+
+    draws, cells = np.empty((count, points, len(posterior.offset))), len(core.offset)
+    for some in blocks(count, cells, TILE_VALUES):
+        for rows in blocks(points, (some.stop - some.start) * cells, TILE_VALUES):
+            draws[some, rows] = tile(posterior, some, rows)
+    return draws
+
+
+def _with_remainder(core: Posterior, noise: Array) -> Array:
+    """The offset, and what the remainder makes of `noise` (count, m, r)."""
+    if not len(core.remainder):
+        return np.broadcast_to(core.offset, (*noise.shape[:2], len(core.offset)))
+    return core.offset + np.tensordot(noise, core.remainder, 1)
 
 
 def _balanced_normals(count: int, width: int, posterior: Posterior, rng: np.random.Generator) -> Array:

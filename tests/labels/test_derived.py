@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,6 +51,33 @@ def test_functions_are_recognised_and_never_mix_runs(fitted, points, function, l
     np.testing.assert_allclose(
         derived.training_.y[5], derived.outputs_.flatten_field(function(simulated)), 1e-12
     )
+
+
+def test_draws_of_a_large_field_are_never_held_together(monkeypatch):
+    x = np.random.default_rng(0).random((12, 2))
+    emulator = em.Emulator(em.PCA(2)).fit(x, np.sin(x @ np.linspace(0, 4, 16_000).reshape(2, -1)))
+    whole = emulator.derive(lambda y: y.max(axis=-1), draws=256).predict(x[:2] * 0.99)
+    monkeypatch.setattr("emulate.labels.nonlinear.TILE_VALUES", 2**16)
+    monkeypatch.setattr("emulate.labels.nonlinear.TASK_VALUES", 2**16)
+    derived = emulator.derive(lambda y: y.max(axis=-1), draws=256)
+    tracemalloc.start()
+    tiled, _ = derived.predict(x[:2] * 0.99), derived.sample(x, 20)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 256 * 8000 * 8 / 3
+    np.testing.assert_allclose([tiled.mean, tiled.std], [whole.mean, whole.std], rtol=1e-9)
+
+
+def test_a_function_may_write_to_its_argument(toy, points):
+    def doubled(y):
+        y *= 2
+        return y
+
+    x, y = toy(8)
+    emulator = em.Emulator("separable").fit(x, y.flux)
+    derived = emulator.derive(doubled)
+    np.testing.assert_array_equal(emulator.training_.y, y.flux.transpose("member", ...))
+    xr.testing.assert_allclose(derived.predict(points).mean, 2 * emulator.predict(points).mean, atol=0)
 
 
 def test_a_cell_next_to_zero_does_not_spoil_a_total(toy, points):

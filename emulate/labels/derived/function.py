@@ -64,8 +64,15 @@ class Applied:
 
 def _evaluate(function: Callable[[Any], Any], source: OutputLayout, y: Array, stacked: bool) -> Any:
     """The function's results for the runs `y`, along the run dimension."""
-    if source.size == source.full_size:
-        y = y.copy()  # The function may write to its argument. Restoring a mask makes a copy anyway.
+    view = y.view()
+    view.flags.writeable = False
+    # A copy takes as long as most functions, and is needed only by one that writes to its argument.
+    with suppress(Exception):
+        return _call(function, source, view, stacked)
+    return _call(function, source, y.copy(), stacked)
+
+
+def _call(function: Callable[[Any], Any], source: OutputLayout, y: Array, stacked: bool) -> Any:
     if stacked:
         return function(source.restore(y))
     if source.container.kind in ("Dataset", "DataArray"):
