@@ -48,7 +48,7 @@ def test_correlation_is_the_convolution_of_two_smoothing_kernels(kind):
     (source,) = objective.coupling(vector).sources
     x = np.array([[0.1], [0.8]])
     features = source.model.features(x)[:, 0]
-    widths = np.broadcast_to(source._widths(x)[..., 0], (3, 2))
+    widths = np.broadcast_to(source._widths(x)[0], (3, 2))
     noise = np.linspace(-30, 30, 20001)
     kernels = np.exp(-((noise - features[:, None]) ** 2) / widths[..., None])
     kernels /= np.sqrt(integrate.trapezoid(kernels**2, noise))[..., None]

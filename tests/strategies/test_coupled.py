@@ -38,7 +38,7 @@ def entry(coupling, first, second, same):
         difference = np.subtract(*source.model.features(np.array([x, z])))
         u = v = np.ones(len(difference))
         if hasattr(source, "offsets"):
-            u, v = source._widths(x[None])[a, 0], source._widths(z[None])[b, 0]
+            u, v = source._widths(x[None])[:, a, 0], source._widths(z[None])[:, b, 0]
         r = np.sqrt(5 * np.sum(2 * difference**2 / (u + v)))
         smooth = np.sqrt(np.prod(2 * np.sqrt(u * v) / (u + v))) * (1 + r + r**2 / 3) * np.exp(-r)
         total += source.loadings[:, a] @ source.loadings[:, b] * (smooth + source.model.nugget * same)

@@ -6,7 +6,8 @@ With squared widths u and v along each feature, two such kernels give (Paciorek 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -47,21 +48,16 @@ class SmoothedSource(Source):
         return cls(source.model, source.loadings, offsets, centres, field)
 
     def correlation(self, a: Array, b: Array) -> Array:
-        squares = self.model.features(a)[:, None] - self.model.features(b)
-        squares **= 2
-        if len(self.centres):
-            overlap, squared, _ = _overlap(self._widths(a), self._widths(b), squares)
-            return overlap * self.model.kernel.of_squared(squared)[0]
+        squares, outputs = (
+            _differences(self.model.features(a), self.model.features(b)) ** 2,
+            len(self.offsets),
+        )
         # Under constant widths, the order of two outputs does not matter.
-        widths = np.exp(self.offsets)
-        first, second = np.triu_indices(len(widths))
-        inverse = 2 / (widths[first] + widths[second])
-        overlap = np.sqrt(inverse * np.sqrt(widths[first] * widths[second])).prod(axis=1)
-        pairs = self.model.kernel.of_squared(inverse @ squares.reshape(len(a) * len(b), len(inverse.T)).T)[0]
-        pairs *= overlap[:, None]
-        number = np.empty((len(widths), len(widths)), dtype=int)
-        number[first, second] = number[second, first] = np.arange(len(first))
-        return pairs[number].reshape(*number.shape, len(a), len(b))
+        pairs = _Pairs.among(outputs, ordered=bool(len(self.centres)))
+        overlap, squared, _ = _overlap(
+            self._widths(a)[:, pairs.first], self._widths(b)[:, pairs.second], squares
+        )
+        return (overlap * self.model.kernel.of_squared(squared)[0])[pairs.numbers]
 
     def summary(self) -> dict[str, str]:
         return {"smoothing": "varying" if len(self.centres) else "stationary"}
@@ -87,35 +83,41 @@ class SmoothedSource(Source):
     def among_runs(self, parameters: Parameters, vector: Array) -> tuple[Array, Pullback]:
         source = self.with_vector(parameters, vector)
         features, from_features = parameters.features(self._split(vector)[0])
-        widths = source._widths(parameters.x)
-        differences = features[:, None] - features
-        squares = differences**2
-        overlap, squared, inverse = _overlap(widths, widths, squares)
+        pairs, bumps = _Pairs.among(len(self.offsets), ordered=False), self._bumps(parameters.x)
+        widths, differences = source._widths(parameters.x), _differences(features, features)
+        left, right, squares = widths[:, pairs.first], widths[:, pairs.second], differences**2
+        overlap, squared, inverse = _overlap(left, right, squares)
         smooth, slope = source.model.kernel.of_squared(squared)
         smooth *= overlap
         slope *= overlap
+        correlation = smooth[pairs.numbers]
+        if len(self.centres):
+            correlation[pairs.second, pairs.first] = smooth.mT
+        np.einsum("abii->abi", correlation)[:] += source.model.nugget
 
         def pullback(gradient: Array) -> Array:
-            by_squared, by_log_overlap = gradient * slope, gradient * smooth
-            by_squares = _contract("abij,abijf->ijf", by_squared, inverse)
-            by_features = 4 * np.einsum("ijf,ijf->if", by_squares, differences)
-            # Each width appears on both sides of a symmetric matrix, hence no halves.
-            pull = _contract("abij,abijf->aif", by_log_overlap, inverse) / 2
-            pull += _contract("abij,ijf,abijf->aif", by_squared, squares, inverse**2)
-            by_log_widths = by_log_overlap.sum(axis=(1, 3))[..., None] / 2 - widths * pull
-            by_offsets = OFFSET_SPREAD * by_log_widths.sum(axis=1)
-            by_field = FIELD_SPREAD * self._bumps(parameters.x).T @ by_log_widths.sum(axis=0)
-            by_model = from_features(by_features, np.einsum("abii->", gradient))
-            return np.concatenate([by_model, by_offsets.ravel(), by_field.ravel()])
+            by_pair = gradient[pairs.first, pairs.second]
+            by_pair *= np.bincount(pairs.numbers.ravel())[:, None, None]
+            by_squares, by_left, by_right = _pull_overlap(
+                by_pair * smooth, by_pair * slope, left, right, squares, inverse
+            )
+            by_features = 2 * np.einsum("fij,fij->if", by_squares + by_squares.mT, differences)
+            each = np.eye(len(self.offsets))
+            by_offsets = by_left.sum(axis=2) @ each[pairs.first] + by_right.sum(axis=2) @ each[pairs.second]
+            by_field = (by_left + by_right).sum(axis=1) @ bumps if len(self.centres) else self.field.T
+            by_own = np.hstack([OFFSET_SPREAD * by_offsets, FIELD_SPREAD * by_field]).T
+            return np.concatenate([from_features(by_features, np.einsum("abii->", gradient)), by_own.ravel()])
 
-        return smooth + source.model.nugget * np.eye(len(features)), pullback
+        return correlation, pullback
 
-    def _split(self, vector: Array) -> list[Array]:
-        return np.split(vector, [len(vector) - self.offsets.size - self.field.size])
+    def _split(self, vector: Array) -> tuple[Array, Array]:
+        inherited = len(vector) - self.offsets.size - self.field.size
+        return vector[:inherited], vector[inherited:]
 
     def _widths(self, x: Array) -> Array:
-        """The (d, m, f) squared widths; (d, 1, f) if they do not vary, which saves most of the work."""
-        return np.exp(self.offsets[:, None] + (self._bumps(x) @ self.field if len(self.centres) else 0))
+        """The (f, d, m) squared widths; (f, d, 1) if they do not vary, which saves most of the work."""
+        varying = (self._bumps(x) @ self.field).T[:, None] if len(self.centres) else 0
+        return np.exp(self.offsets.T[..., None] + varying)
 
     def _bumps(self, x: Array) -> Array:
         """The (m, bumps) Gaussian bumps, about as wide as they are far apart, with a unit sum of squares."""
@@ -136,14 +138,51 @@ def spread_out(points: Array, count: int) -> Array:
     return chosen
 
 
+class _Pairs(NamedTuple):
+    """The pairs of outputs whose correlations are worked out."""
+
+    first: Array
+    second: Array
+    numbers: Array  # (d, d) the pair that serves any two outputs
+
+    @staticmethod
+    @cache
+    def among(outputs: int, ordered: bool) -> "_Pairs":
+        first, second = np.nonzero(np.tri(outputs, k=outputs * ordered))
+        numbers = np.empty((outputs, outputs), dtype=int)
+        numbers[second, first] = np.arange(len(first))
+        numbers[first, second] = np.arange(len(first))
+        return _Pairs(first, second, numbers)
+
+
+def _differences(a: Array, b: Array) -> Array:
+    """(f, m, n). The features are few, so they go first and leave the long axes to the inner loops."""
+    return np.ascontiguousarray(a.T)[:, :, None] - np.ascontiguousarray(b.T)[:, None]
+
+
 def _overlap(left: Array, right: Array, squares: Array) -> tuple[Array, Array, Array]:
-    """The formula's first factor, its squared distance, and the (d, d, m, n, f) values of 2 / (u + v)."""
-    inverse = 2 / (left[:, None, :, None] + right[None, :, None, :])
-    own_left, own_right = (widths.prod(axis=-1) ** 0.25 for widths in (left, right))
-    overlap = np.sqrt(inverse.prod(axis=-1)) * own_left[:, None, :, None] * own_right[None, :, None, :]
-    return overlap, _contract("ijf,abijf->abij", squares, inverse), inverse
+    """The formula's first factor, its squared distance, and the (f, pairs, m, n) values of 2 / (u + v)."""
+    inverse = 2 / np.add(left[..., None], right[:, :, None], order="C")
+    own_left, own_right = (widths.prod(axis=0) ** 0.25 for widths in (left, right))
+    overlap = np.sqrt(inverse.prod(axis=0)) * own_left[..., None] * own_right[:, None]
+    if inverse.shape[2:] == (1, 1):
+        return overlap, np.tensordot(inverse[..., 0, 0], squares, (0, 0)), inverse
+    return overlap, np.einsum("fpij,fij->pij", inverse, squares), inverse
 
 
-def _contract(subscripts: str, *operands: Array) -> Array:
-    """`einsum`, by matrix products where the last operand holds widths that do not vary."""
-    return np.einsum(subscripts, *operands, optimize=operands[-1].shape[2:4] == (1, 1))
+def _pull_overlap(
+    by_log_overlap: Array, by_squared: Array, left: Array, right: Array, squares: Array, inverse: Array
+) -> tuple[Array, Array, Array]:
+    """The chain rule from `_overlap` back to the squares, and to the logarithms of both sides' widths."""
+    if inverse.shape[2:] == (1, 1):
+        by_squares = np.tensordot(inverse[..., 0, 0], by_squared, 1)
+        by_log_overlap = by_log_overlap.sum(axis=(1, 2), keepdims=True)
+        pull = np.tensordot(squares, by_squared, ((1, 2), (1, 2)))[..., None, None] * inverse
+    else:
+        pull = by_squared * inverse
+        by_squares = pull.sum(axis=1)
+        pull *= squares[:, None]
+    pull += by_log_overlap / 2
+    pull *= inverse
+    by_left = by_log_overlap.sum(axis=2) / 4 - left * np.einsum("fpij->fpi", pull) / 2
+    return by_squares, by_left, by_log_overlap.sum(axis=1) / 4 - right * pull.sum(axis=2) / 2

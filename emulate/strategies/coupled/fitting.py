@@ -9,10 +9,7 @@ import numpy as np
 from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.gp.coupled.objective import fit_coupling
-from emulate.gp.coupled.sources import (
-    Coupling,
-    Source,
-)
+from emulate.gp.coupled.sources import Coupling, Source
 from emulate.gp.fitting import LEAST_DOF, fit_process, plain_model
 from emulate.gp.scaling import varies
 from emulate.gp.settings import GP

@@ -22,8 +22,6 @@ from emulate.strategies.contract import Functions, Moments, Posterior
 # Function draws are exact at random anchors, and interpolate between them. Their time grows with the square
 # of the number of values there.
 ANCHOR_VALUES, LEAST_ANCHORS = 600, 30
-# Small enough for the cache, and large enough for quick matrix products.
-BLOCK_VALUES = 2**18
 # The share of a function draw's variance that is white, so that it exists far from every anchor too.
 WHITE_SHARE = 1e-4
 
@@ -159,9 +157,7 @@ class CoupledPosterior(Posterior):
         return self.coupling(self.x[:1], self.x[:1])[..., 0, 0]
 
     def _blocks(self, x: Array) -> list[slice]:
-        return blocks(
-            len(x), max(len(self.x), 100) * max(self.y.shape[1] ** 2, self.x.shape[1]), BLOCK_VALUES
-        )
+        return blocks(len(x), max(len(self.x), 100) * max(self.y.shape[1] ** 2, self.x.shape[1]))
 
     def _conditional(self, x: Array) -> _Conditional:
         observed, whitened, coefficients, weights, _ = self._solution
