@@ -23,7 +23,7 @@ from emulate.labels.outputs import OutputLayout
 from emulate.labels.prediction import Prediction
 from emulate.labels.query import Query, points_per_chunk
 from emulate.labels.relocation import relocate
-from emulate.labels.scenarios import Scenario, numbered, steady_link, with_forcing
+from emulate.labels.scenarios import Scenario, numbered, steady_link, with_forcing, with_initial
 from emulate.labels.training.fitting import Lineage, Recipe
 from emulate.labels.training.omissions import Omissions
 from emulate.labels.training.pairing import pair, point_labels
@@ -183,11 +183,11 @@ class Emulator(Settings):
         outputs or the derived ones as `y`, and `raw` says which where that is unclear.
         """
         check_choice("method", method, ("refit", "leave_one_out"))
-        if x is None and y is None and forcing is None and initial is None:
-            return self._cross_validate(method, folds, groups)
+        if x is None and y is None and forcing is None:
+            return self._cross_validate(method, folds, groups, initial)
         if x is None or y is None or groups is not None or method != "refit":
             raise InputError(
-                "Give both x and y, and any forcing= or initial=, to validate on new runs. Give none of them "
+                "Give both x and y, and any forcing=, to validate on new runs. Give none of them "
                 "to cross-validate, which is where method= and groups= apply."
             )
         y, forcing = split_forcing(y, forcing, self.intake_.drivers)
@@ -304,8 +304,9 @@ class Emulator(Settings):
         query = (scenario or Scenario()).query(query, self.intake_, self.derived_, positions, warn_outside)
         return constrained(query, constraints, self.seed)
 
-    def _cross_validate(self, method: str, folds: int, groups: Any) -> "Validation":
+    def _cross_validate(self, method: str, folds: int, groups: Any, initial: Any) -> "Validation":
         training = self.intake_.grouped(groups)
+        source = with_initial(self.lineage_.source if self.lineage_ else self.intake_, initial)
         if method == "leave_one_out":
             trial = trials.leave_one_out(self.posterior_, training)
         elif self.lineage_ is None:
@@ -314,7 +315,8 @@ class Emulator(Settings):
                 "Give validation runs, or derive it again from the emulator that it came from."
             )
         else:
-            trial = trials.cross_validate(self.lineage_.refit, numbered(training), folds, self.seed)
+            runs = numbered(replace(training, context=source.training.context))
+            trial = trials.cross_validate(replace(self.lineage_, source=source).refit, runs, folds, self.seed)
         extras = stepwise.held_out_steps(self.posterior_)
         return self._validation(trial, self.outputs_, training.x, self.intake_.runs.index, extras)
 

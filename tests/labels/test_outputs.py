@@ -138,3 +138,10 @@ def test_other_units_are_pointed_out(toy):
         masked_layout(y).flatten(y.assign(heat=y.heat.assign_attrs(units="degC")))
     with pytest.warns(em.DataWarning, match="degC"):
         masked_layout(y).flatten_field(y.heat.isel(member=0).assign_attrs(units="degC"), broadcast=False)
+
+
+def test_values_that_a_declared_range_marks_as_missing_are_not_learned(toy):
+    x, y = toy(12)
+    flagged = y.heat.fillna(-1).assign_attrs(valid_range=[200.0, 350.0])
+    emulator = em.Emulator("separable").fit(x, flagged)
+    xr.testing.assert_equal(emulator.predict(x).mean.isnull(), y.heat.isnull())

@@ -10,9 +10,18 @@ from scipy import special
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.labels.containers import RUN, RUN_NAMES, Container, as_dataset, indexed_by_id, is_default
+from emulate.labels.containers import (
+    RUN,
+    RUN_NAMES,
+    Container,
+    as_dataset,
+    indexed_by_id,
+    is_default,
+    is_lazy,
+)
 from emulate.labels.dimensions import find_run_dimension, run_labels
 from emulate.labels.messages import listing, warn
+from emulate.labels.ranges import ATTRIBUTES, without_invalid
 from emulate.labels.tables import as_table
 from emulate.labels.training.run_labels import Roster, match_runs
 
@@ -60,6 +69,7 @@ def pair(
     A fitted emulator knows the inputs' `names`, and the `usual` name of the run dimension.
     """
     dataset, container = as_dataset(y)
+    dataset = _without_invalid(dataset)
     if usual in dataset.coords and usual not in dataset.dims and not dataset[usual].ndim:
         dataset = dataset.expand_dims(usual)
     if dim is None and usual in dataset.dims:
@@ -103,6 +113,13 @@ def point_labels(x: Any, table: pd.DataFrame) -> pd.DataFrame:
     labels = run_labels(x, along)
     labels.index = table.index
     return labels
+
+
+def _without_invalid(y: xr.Dataset) -> xr.Dataset:
+    """With NaN where a declared range marks values as missing. Reading Dask's twice would cost too much."""
+    variables = y.data_vars.variables.items()
+    ranged = [name for name, each in variables if each.attrs.keys() & set(ATTRIBUTES) and not is_lazy(each)]
+    return y.assign(without_invalid(y[ranged]).data_vars.variables) if ranged else y
 
 
 def _keys(x: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
@@ -161,7 +178,10 @@ def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -
     outputs = np.hstack(
         [inputs[:, :0], *(each.transpose(dim, ...).values.reshape(len(x), -1) for each in thinned)]
     )
-    if follows_better(inputs, outputs, outputs[found]):
+    as_they_stand, by_number = (unexplained(inputs, values) for values in (outputs, outputs[found]))
+    terms = max(inputs.shape[1], 1)
+    by_chance = special.betainc((len(x) - terms - 1) / 2, terms / 2, as_they_stand)
+    if by_chance < 1e-3 and as_they_stand < by_number / 2:
         raise InputError(
             "x and y number their runs in different orders, yet the outputs follow the inputs only as they "
             "stand. To pair them by position, give both the same labels, or remove those that are out of "
@@ -169,14 +189,7 @@ def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -
         )
 
 
-def follows_better(x: Array, y: Array, rival: Array) -> bool:
-    """Whether the (n, d) outputs `y` follow the inputs beyond chance, and much better than `rival` does."""
-    own, terms = _unexplained(x, y), max(x.shape[1], 1)
-    by_chance = special.betainc((len(x) - terms - 1) / 2, terms / 2, own)
-    return bool(by_chance < 1e-3 and own < _unexplained(x, rival) / 2)
-
-
-def _unexplained(x: Array, y: Array) -> float:
+def unexplained(x: Array, y: Array) -> float:
     """The share of the outputs' variance that a straight line in the inputs leaves."""
     x, y = (np.ma.masked_invalid(values) for values in (x, y))
     x, y = (((values - values.mean(axis=0)) / values.std(axis=0)).filled(0) for values in (x, y))
