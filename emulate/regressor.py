@@ -31,6 +31,6 @@ class EmulatorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         points: Array = validate_data(self, X, reset=False, dtype=np.float64)
         posterior, restore = self.emulator_.posterior_, self.emulator_.outputs_.restore
         if not return_std:
-            return restore(posterior.latent_mean(points) @ posterior.basis + posterior.offset)
+            return restore(posterior.central(points))
         mean, variance = posterior.marginals(points)
         return restore(mean), restore(np.sqrt(variance))

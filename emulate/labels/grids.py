@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import cftime
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
@@ -39,7 +40,7 @@ def describe_grid(coordinates: xr.Dataset, sizes: dict[str, int], cells: Array) 
 
 def describe_axis(coordinate: xr.DataArray) -> Axis:
     """One dimension's coordinate as numbers. Dates become days since 1970 in their own calendar."""
-    name, values = str(coordinate.name), coordinate.values
+    name, values = str(coordinate.name), plain_values(coordinate.variable)
     if values.dtype.kind == "M":
         return Axis(
             name, (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), "time", GREGORIAN_YEAR
@@ -52,6 +53,13 @@ def describe_axis(coordinate: xr.DataArray) -> Axis:
     if values.dtype.kind not in "iuf":
         return Axis(name, np.arange(len(values), dtype=float), "category")
     return Axis(name, values.astype(float), coordinate_kind(coordinate))
+
+
+def plain_values(variable: xr.Variable) -> Array:
+    """The values in a NumPy array, which holds dates with a time zone as UTC."""
+    if isinstance(variable.dtype, pd.DatetimeTZDtype):
+        return variable.to_index().tz_convert(None).to_numpy()
+    return variable.values
 
 
 def coordinate_kind(coordinate: xr.DataArray) -> str:

@@ -12,6 +12,7 @@ from functools import cache, singledispatchmethod
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import cftime
 import numpy as np
@@ -126,6 +127,10 @@ class Encoder:
             return self._tag("range_index", value.start, value.stop, value.step, value.name)
         if isinstance(value, pd.MultiIndex):
             return self._tag("multi_index", *map(value.get_level_values, range(value.nlevels)))
+        if (zone := getattr(value, "tz", None)) is not None:
+            # A zone's name, unlike the offsets of single dates, covers its summer time too.
+            name = str(zone) if isinstance(zone, ZoneInfo | datetime.timezone) else "UTC"
+            return self._tag("zoned_index", pd.DatetimeIndex(value).tz_convert(None), name)
         return self._tag("index", value.to_numpy(), value.name)
 
     @encode.register(pd.Series)
@@ -141,7 +146,8 @@ class Encoder:
     @encode.register(xr.Variable)
     def _variable(self, value: xr.Variable) -> Any:
         encoding = {key: value.encoding[key] for key in KEPT_ENCODING if key in value.encoding}
-        return self._tag("variable", value.dims, value.values, value.attrs, encoding)
+        values = value.to_index() if isinstance(value.dtype, pd.DatetimeTZDtype) else value.values
+        return self._tag("variable", value.dims, values, value.attrs, encoding)
 
     @encode.register(xr.Coordinates)
     def _coordinates(self, value: xr.Coordinates) -> Any:
@@ -271,6 +277,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "interval": pd.Interval,
     "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
+    "zoned_index": lambda dates, zone: dates.tz_localize("UTC").tz_convert(zone),
     "index": lambda values, name: pd.Index(values, name=name, tupleize_cols=False),
     "series": lambda values, index, name: pd.Series(values, index, name=name),
     "table": _table,

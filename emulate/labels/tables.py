@@ -11,6 +11,7 @@ from emulate.arrays import Array
 from emulate.errors import InputError
 from emulate.labels.containers import RUN_NAMES, as_numbers
 from emulate.labels.dimensions import PARAMETER_NAMES, run_index
+from emulate.labels.grids import plain_values
 from emulate.labels.messages import listing
 
 
@@ -84,7 +85,7 @@ def _from_data_array(x: xr.DataArray, names: Collection[str], dims: Collection[A
 
     def evidence(dim: Any) -> tuple[bool, ...]:
         """Signs that `dim` lists the inputs, the surest first."""
-        labels = _text(x.coords.variables[dim].values) if dim in x.coords else np.empty(0)
+        labels = _text(plain_values(x.coords.variables[dim])) if dim in x.coords else np.empty(0)
         return (
             bool(set(names) & set(map(str, labels[:1000]))),
             str(dim).lower() in PARAMETER_NAMES,

@@ -132,3 +132,11 @@ def test_code_is_never_saved_and_the_old_file_survives(toy, path):
         emulator.save(path)
     assert em.load(path) == "old"
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_times_keep_their_zone_across_summer_time(toy, points, tmp_path):
+    x, y = toy(8)
+    times = pd.date_range("2000", periods=5, freq="3MS", tz="Europe/Paris", name="time")
+    em.Emulator("separable").fit(x, y.flux.assign_coords(time=times)).save(tmp_path / "model.nc")
+    loaded = em.load(tmp_path / "model.nc").predict(points).mean
+    assert list(map(str, loaded.indexes["time"])) == list(map(str, times))

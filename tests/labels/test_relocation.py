@@ -153,3 +153,11 @@ def test_too_many_new_cells_are_refused(in_time, monkeypatch):
     monkeypatch.setattr("emulate.strategies.outputs_as_inputs.kriging.MOST_BYTES", 1e6)
     with pytest.raises(em.InputError, match="a part of the times"):
         in_time.predict(NEW, at={"time": np.linspace(0, 6, 5000)})
+
+
+def test_an_uncertain_logarithm_keeps_each_written_time_s_own_ceiling():
+    x = np.linspace(0, 1, 7)
+    y = xr.DataArray(np.exp(9 * np.sin(40 * x[:, None] ** 2) + [0, 3, 1, 5]), dims=("run", "time"))
+    emulator = em.Emulator("outputs_as_inputs", transform="log").fit(x, y.assign_coords(time=np.arange(4.0)))
+    moved = emulator.predict([0.93], at={"time": [2.0, 3.0]})
+    np.testing.assert_allclose(moved.quantile(0.9999)[0], 10 * y.max("run")[2:])
