@@ -207,30 +207,18 @@ class OutputLayout:
         if self.container.kind == "array":
             dims = [self.dim] * (full.ndim == 2) if leading is None else list(leading)
             return self._variables(full, dims, power)[self.names[0]].data
-        dataset = self.label_dataset(full, leading, power=power)
         if self.container.kind == "Dataset":
-            return dataset
-        labelled = dataset[self.names[0]]
-        labelled.name = self.container.name
-        return labelled
+            return self.label_dataset(full, leading, power=power)
+        tables = self._leading_tables(full, leading)
+        variable = self._variables(full, list(tables), power)[self.names[0]]
+        return xr.DataArray(variable, self._coordinates(tables, set(variable.dims)), name=self.container.name)
 
     def label_dataset(self, full: Any, leading: Leading | None = None, *, power: int = 1) -> xr.Dataset:
         """`to_dataset` for a full array."""
         tables = self._leading_tables(full, leading)
-        # A scalar coordinate, such as a selection leaves behind, gives way to a dimension of its name.
-        scalars = [dim for dim in tables if dim in self.static and not self.static.variables[dim].ndim]
-        static = self.static.drop_vars(scalars) if scalars else self.static
-        taken = {*self.names, *static.variables, *(dim for field in self.fields for dim in field.sizes)}
-        if clashes := taken & set(tables):
-            raise InputError(
-                f"The result needs a dimension {listing(clashes)}, a name that y uses. Rename y's."
-            )
-        dataset = static.assign(self._variables(full, list(tables), power))
-        for dim, table in tables.items():
-            others = {name: (dim, table[name].to_numpy()) for name in table if name not in taken}
-            if coordinates := index_coordinates(dim, table.index, others):
-                dataset.coords.update(coordinates)
-        return dataset
+        coordinates = self._coordinates(tables, set(self.static.dims))
+        shared = {name: each for name, each in self.static.data_vars.variables.items() if name not in tables}
+        return xr.Dataset(shared | self._variables(full, list(tables), power), coordinates, self.static.attrs)
 
     def label_runs(self, values: Array, leading: Leading, name: str) -> Any:
         """One value for each run, as a DataArray, Series or array: whichever goes with y's type."""
@@ -239,6 +227,25 @@ class OutputLayout:
             return pd.Series(values, index=table.index, name=name)
         labelled = xr.DataArray(values, dims=dim, coords=index_coordinates(dim, table.index), name=name)
         return values if self.container.kind == "array" else labelled
+
+    def _coordinates(self, tables: dict[str, pd.DataFrame], dims: set[Any]) -> xr.Coordinates:
+        """The grid's along `dims` and the leading dimensions', joined without xarray's slow alignment."""
+        # A scalar coordinate, such as a selection leaves behind, gives way to a dimension of its name.
+        taken = {name for name, each in self.static.variables.items() if each.ndim or name not in tables}
+        taken.update(self.names, *(field.sizes for field in self.fields))
+        if clashes := taken & set(tables):
+            raise InputError(
+                f"The result needs a dimension {listing(clashes)}, a name that y uses. Rename y's."
+            )
+        grid = self.static.coords.variables.items()
+        variables = {name: each for name, each in grid if name in taken and dims.issuperset(each.dims)}
+        indexes = {name: index for name, index in self.static.xindexes.items() if name in variables}
+        for dim, table in tables.items():
+            others = {name: (dim, table[name].to_numpy()) for name in table if name not in taken}
+            own = index_coordinates(dim, table.index, others)
+            variables.update(own.variables)
+            indexes.update(own.xindexes)
+        return xr.Coordinates(variables, indexes)
 
     def _variables(self, full: Any, leading: list[str], power: int) -> dict[str, xr.Variable]:
         variables = {}
