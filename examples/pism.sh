@@ -11,3 +11,4 @@ emulate compare "$1" --design "$design" --strategies pca,separable
 emulate sobol pism.nc -o pism_sobol.nc --report pism_sobol.html
 emulate match pism.nc "$observed" --error 10% --discrepancy 5 -o pism_wave2.csv -n 40 --report pism_match.html
 emulate predict pism.nc pism_wave2.csv -o pism_wave2.nc
+emulate predict pism.nc pism_wave2.csv -o pism_wave2_mean.csv --mean-over time,y,x

@@ -36,9 +36,19 @@ def write_runs(folder, count):
     return pd.DataFrame(rng.random((count, 5)), columns=list("abcde")).rename_axis("id"), files
 
 
-def compare_opening(count):
+def write_series(folder, count):
+    """Write fifty years of daily values a run."""
+    rng = np.random.default_rng(0)
+    time = ("time", np.arange(50 * 365.0), {"units": "days since 1950-01-01", "calendar": "noleap"})
+    files = [folder / f"tas_id_{run}.nc" for run in range(count)]
+    for file in files:
+        xr.Dataset({"tas": ("time", rng.random(50 * 365))}, {"time": time}).to_netcdf(file)
+    return pd.DataFrame(rng.random((count, 5)), columns=list("abcde")).rename_axis("id"), files
+
+
+def compare_opening(write, count, what):
     with tempfile.TemporaryDirectory() as name:
-        design, files = write_runs(Path(name), count)
+        design, files = write(Path(name), count)
 
         def ours():
             return em.open_ensemble(name, design).outputs.load()
@@ -49,8 +59,8 @@ def compare_opening(count):
 
         np.testing.assert_array_equal(ours().tas, theirs().tas)
         seconds = np.min([[timed(ours)[1], timed(theirs)[1]] for _ in range(REPEATS)], axis=0)
-    print(f"{count} files of 1 MB: open_ensemble {seconds[0]:.2f} s, open_mfdataset {seconds[1]:.2f} s")
-    print(f"open_ensemble is {seconds[1] / seconds[0]:.2f} times as fast (target: at least 1)")
+    print(f"{count} {what}: open_ensemble {seconds[0]:.2f} s, open_mfdataset {seconds[1]:.2f} s")
+    print(f"open_ensemble is {seconds[1] / seconds[0]:.2f} times as fast (aim: 10)")
 
 
 def measure_fit(path):
@@ -84,6 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--files", type=int, default=500)
     arguments = parser.parse_args()
     if arguments.only != "memory":
-        compare_opening(arguments.files)
+        compare_opening(write_runs, arguments.files, "files of 1 MB")
+        compare_opening(write_series, arguments.files // 5, "daily series")
     if arguments.only != "speed":
         measure_fit(arguments.data / "ensembles/pism.nc")

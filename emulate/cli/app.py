@@ -1,5 +1,7 @@
 """The `emulate` program: its commands, and how it ends when something is wrong."""
 
+import atexit
+import gc
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -16,13 +18,14 @@ from emulate.cli.fit import fit
 from emulate.cli.inspect import inspect
 from emulate.cli.match import match
 from emulate.cli.predict import predict
-from emulate.cli.printing import print_error, show_warning
+from emulate.cli.printing import print_error, warning_printer
 from emulate.cli.run import run
 from emulate.cli.sobol import sobol
 from emulate.cli.validate import validate
 from emulate.errors import DataWarning, InputError
 
 COMMANDS = (demo, fit, predict, validate, inspect, compare, sobol, match, calibrate, design, run)
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
@@ -49,8 +52,12 @@ def emulate(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 if its input is refused, 2 if it is mistyped."""
+    if arguments is None:
+        # The process is ours. Searching the libraries' objects for cycles slows short commands.
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     with warnings.catch_warnings(action="default", category=DataWarning):
-        warnings.showwarning = show_warning
+        warnings.showwarning = warning_printer()
         # Units such as "days since 1-1-1" are the simulator's choice, and xarray reads them rightly.
         warnings.filterwarnings("ignore", "Ambiguous reference date string")
         try:

@@ -36,7 +36,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(**given)
         except InputError as error:
-            raise InputError(_name_options(str(error), options)) from error
+            raise InputError(name_options(str(error), options)) from error
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
@@ -63,7 +63,7 @@ def connect(context: typer.Context, address: str | None) -> None:
         ) from error
 
 
-def _name_options(message: str, options: Collection[str]) -> str:
+def name_options(message: str, options: Collection[str]) -> str:
     """The library's messages name keywords, as in first_id=0. Here the remedy is --first-id 0."""
 
     def as_option(match: re.Match[str]) -> str:

@@ -1,7 +1,7 @@
 """`emulate design`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,14 +10,21 @@ from emulate.cli.options import Decimal, Json, Seed, Sheet, check_output, load_e
 from emulate.cli.printing import print_result
 from emulate.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def design(
-    space: Annotated[
-        Path,
-        Argument(metavar="SPACE", help="The inputs: a TOML or JSON file, or a table of name, low, high."),
-    ],
     runs: Annotated[int, Option("--runs", "-n", min=1, metavar="N", help="How many new runs.")],
     output: Annotated[Path, Option("--output", "-o", metavar="TABLE", help="A .csv, .tsv or .xlsx file.")],
+    space: Annotated[
+        Path | None,
+        Argument(
+            metavar="SPACE",
+            help="The inputs: a TOML or JSON file, or a table of name, low, high. With --emulator, the "
+            "default is its training ranges.",
+        ),
+    ] = None,
     method: Annotated[str, Option(metavar="NAME", help="lhs (Latin hypercube) or sobol.")] = "lhs",
     extend: Annotated[
         Path | None, Option(metavar="TABLE", help="An earlier design, whose rows come first.")
@@ -32,22 +39,30 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Choose the inputs of new runs."""
-    from emulate.ensembles.files.writing import write_table
+    from emulate.ensembles.planning.space import Space
     from emulate.ensembles.planning.spacefile import read_space
-    from emulate.ensembles.running.store import design_difference
 
     check_output(output, space, emulator)
-    inputs = read_space(space, decimal=decimal, sheet=sheet)
-    earlier = None if extend is None else em.read_table(extend, keep=inputs.names, decimal=decimal)
+    if space is None and emulator is None:
+        raise InputError("No inputs were given. Name the file of a space, or a model with --emulator.")
     model = None if emulator is None else load_emulator(emulator)
+    inputs = Space.of(model) if space is None else read_space(space, decimal=decimal, sheet=sheet)
+    earlier = None if extend is None else em.read_table(extend, keep=inputs.names, decimal=decimal)
     table = em.design(inputs, runs, seed=seed, method=method, extend=earlier, emulator=model)
-    if output.exists() and not overwrite:
-        # It may be the only record of what some costly runs were given.
-        replaced = em.read_table(output, keep=inputs.names, decimal=decimal)
+    write_design(table, output, overwrite, decimal)
+    text = f"Wrote {len(table)} runs to {output}, with the inputs {', '.join(table.columns)}."
+    print_result(text, {"output": output, "runs": len(table), "inputs": table.columns}, as_json)
+
+
+def write_design(table: "pd.DataFrame", output: Path, overwrite: bool, decimal: str | None) -> None:
+    """Write a design, but not over other rows: they may be the only record of some costly runs."""
+    from emulate.ensembles.files.writing import write_table
+    from emulate.ensembles.planning.revisions import design_difference
+
+    if output.expanduser().exists() and not overwrite:
+        replaced = em.read_table(output, keep=list(table), decimal=decimal)
         if difference := design_difference(replaced, table):
             raise InputError(
                 f"{output} holds another design: {difference}. Choose another name, or --overwrite."
             )
     write_table(table, output)
-    text = f"Wrote {len(table)} runs to {output}, with the inputs {', '.join(table.columns)}."
-    print_result(text, {"output": output, "runs": len(table), "inputs": table.columns}, as_json)

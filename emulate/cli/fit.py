@@ -34,6 +34,8 @@ def fit(
     strategy: Annotated[
         str | None,
         Option(
+            "--strategy",
+            "-s",
             metavar="NAME",
             help="stack (the default), pca, separable, independent, lmc, convolution, outputs-as-inputs or "
             "dynamic (the default with --forcing).",

@@ -1,16 +1,19 @@
 """`emulate inspect`."""
 
 import warnings
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import emulate as em
+from emulate.cli.commands import name_options
 from emulate.cli.options import Json, RunFiles
 from emulate.cli.printing import print_result
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 
 def inspect(files: RunFiles, as_json: Json = False) -> None:
-    """Describe a model, a table, or runs and their problems.
+    """Describe a model, a table, a file, or runs and their problems.
 
     \b
     emulate inspect model.nc
@@ -21,22 +24,38 @@ def inspect(files: RunFiles, as_json: Json = False) -> None:
 
     paths = files.paths
     alone = len(paths) == 1 and files.outputs and not (files.variables or files.inputs)
-    if alone and is_table(paths[0]):
-        print_result(*_table(paths[0], files), as_json)
-        return
-    from emulate.ensembles.files.reading import is_model_file
-
-    if alone and is_model_file(paths[0]):
-        model = em.load(paths[0])
-        print_result(str(model), model.summary() if hasattr(model, "summary") else {"model": model}, as_json)
-    else:
-        print_result(*_runs(files), as_json)
+    describe = (_table if is_table(paths[0]) else _file) if alone else _runs
+    print_result(*describe(files), as_json)
 
 
-def _table(path: Path, files: RunFiles) -> tuple[str, dict[str, Any]]:
-    from emulate.ensembles.opening.inputs import describe_columns
+def _file(files: RunFiles) -> tuple[str, dict[str, Any]]:
+    """A model, runs that hold their own inputs, or else what the file has to offer."""
+    from emulate.ensembles.files.reading import is_model_file, open_file
 
-    table = em.read_table(path, id_column=files.id_column, decimal=files.decimal, sheet=files.sheet)
+    [path] = files.paths
+    if is_model_file(path):
+        model = em.load(path)
+        return str(model), model.summary() if hasattr(model, "summary") else {"model": model}
+    try:
+        return _runs(files)
+    except em.InputError as error:
+        if not path.is_file():
+            raise
+        with open_file(path, files.netcdf_group) as dataset:
+            lacking = name_options(str(error), vars(files))
+            return f"{dataset.drop_attrs(deep=False)}\n\n{lacking}", {"outputs": _variables(dataset)}
+
+
+def _variables(dataset: "xr.Dataset") -> dict[Any, Any]:
+    return {
+        name: {"sizes": dict(one.sizes), "units": one.attrs.get("units")} for name, one in dataset.items()
+    }
+
+
+def _table(files: RunFiles) -> tuple[str, dict[str, Any]]:
+    from emulate.ensembles.tables.reading import describe_columns
+
+    table = em.read_table(files.paths[0], id_column=files.id_column, decimal=files.decimal, sheet=files.sheet)
     ids = "no ids" if table.index.name is None else f"ids from the column {table.index.name!r}"
     columns = describe_columns(table)
     text = f"Table of {len(table)} rows, with {ids}\n{columns.to_string(na_rep='-')}"
@@ -44,19 +63,15 @@ def _table(path: Path, files: RunFiles) -> tuple[str, dict[str, Any]]:
 
 
 def _runs(files: RunFiles) -> tuple[str, dict[str, Any]]:
-    from emulate.ensembles.opening.inputs import describe_columns
+    from emulate.ensembles.tables.reading import describe_columns
 
     # Every problem is printed below, so their summary would only repeat them.
     with warnings.catch_warnings(action="ignore", category=em.DataWarning):
         runs = files.open()
-    outputs = {
-        name: {"sizes": dict(array.sizes), "units": array.attrs.get("units")}
-        for name, array in runs.outputs.data_vars.items()
-    }
     data = {
         "runs": runs.inputs.index,
         "inputs": describe_columns(runs.inputs),
-        "outputs": outputs,
+        "outputs": _variables(runs.outputs),
         "problems": [one._asdict() for one in runs.problems],
     }
     return runs.describe(complete=True), data

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import emulate as em
+from emulate.cli.design import write_design
 from emulate.cli.observing import Exploring, Observing, Page
 from emulate.cli.options import Json, Model, Seed, check_output
 from emulate.cli.printing import print_result
@@ -31,6 +32,9 @@ def match(
     runs: Annotated[
         int | None, Option("--runs", "-n", min=1, metavar="N", help="Its size. Default: 10 for each input.")
     ] = None,
+    extend: Annotated[
+        Path | None, Option(metavar="TABLE", help="An earlier design: its rows come first, and ids carry on.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing design.")] = False,
     report: Page = None,
     seed: Seed = 0,
@@ -42,14 +46,14 @@ def match(
     emulate match model.nc observed.nc --error 0.5 --discrepancy 10% --report match.html
     emulate match wave2.nc observed.nc --error 0.5 --previous wave1.nc -o wave3.csv -n 60
     """
-    from emulate.ensembles.files.writing import write_table
+    from emulate.ensembles.planning.designs import extended
 
     models = [*(previous or ()), model]
     check_output(output, *models, *observing.paths, *exploring.paths)
     check_output(report, output, *models, *observing.paths, *exploring.paths)
-    if runs and output is None:
-        raise InputError("--runs sizes the next design. Name its file with --output.")
-    if output is not None and output.expanduser().exists() and not overwrite:
+    if (runs or extend) and output is None:
+        raise InputError("--runs and --extend are for the next design. Name its file with --output.")
+    if output is not None and output.expanduser().exists() and not overwrite and extend is None:
         # It may be the only record of what some costly runs were given.
         raise InputError(f"{output} exists. Choose another name, or --overwrite.")
     result: Any = None
@@ -74,8 +78,11 @@ def match(
         data |= {"inputs": (table := result.summary()), "output": output}
         lines.insert(1, table.to_string(float_format="{:.4g}".format))
         if output is not None:
-            write_table(design := result.next_design(runs or 10 * len(result.domain.free)), output)
+            design = result.next_design(runs or 10 * len(result.domain.free))
             lines.append(f"Wrote {len(design)} runs to {output}.")
+            if extend is not None:
+                design = extended(em.read_table(extend, keep=list(design), decimal=exploring.decimal), design)
+            write_design(design, output, overwrite, exploring.decimal)
     print_result("\n".join(lines), data, as_json)
     if output is not None and result.conflict is not None:
         raise InputError(f"Everything is ruled out, so {output} was not written. Raise --discrepancy.")

@@ -1,13 +1,16 @@
 """The options that the studies share: the space, and observations with their errors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import emulate as em
 from emulate.cli.forcing import read_labelled
-from emulate.cli.options import Decimal, load_emulator, split_settings
+from emulate.cli.options import Decimal, MeanOver, averaged, load_emulator, split_settings
 from emulate.cli.printing import print_note
 from emulate.errors import InputError
 
@@ -30,6 +33,7 @@ class Exploring:
     forcing: Annotated[
         Path | None, Option(metavar="FILE", help="For a dynamic emulator: the forcing to run under.")
     ] = None
+    mean_over: MeanOver = None
     decimal: Decimal = None
 
     @property
@@ -37,9 +41,10 @@ class Exploring:
         return [self.space, self.forcing]
 
     def emulator(self, model: Path) -> "Emulator":
-        """The saved emulator, under the forcing if there is one."""
+        """The saved emulator, under the forcing and averaged if that is asked for."""
         emulator = load_emulator(model)
-        return emulator.under(read_labelled(self.forcing, self.decimal)) if self.forcing else emulator
+        emulator = emulator.under(read_labelled(self.forcing, self.decimal)) if self.forcing else emulator
+        return averaged(emulator, self.mean_over)
 
     def inputs(self) -> Any:
         """The space, or None for the default."""
@@ -73,7 +78,8 @@ class Observing:
 
     def keywords(self, emulator: "Emulator", decimal: str | None) -> dict[str, Any]:
         """The arguments that `history_match` and `calibrate` share."""
-        dataset = _read(self.observed, decimal)
+        read = partial(_read, emulator=emulator, decimal=decimal)
+        dataset = read(self.observed)
         options = {
             name: split_settings(getattr(self, name), f"--{name}") for name in ("error", "discrepancy")
         }
@@ -87,16 +93,25 @@ class Observing:
                 )
             texts = {name: settings.get(name, settings.get(None)) for name in observed}
             keywords[option] = {
-                name: _size(text, observed[name], dataset, decimal)
+                name: _size(text, observed[name], dataset, read)
                 for name, text in texts.items()
                 if text is not None
             }
         return keywords
 
 
-def _read(path: Path, decimal: str | None) -> Any:
+def _read(path: Path, emulator: "Emulator", decimal: str | None) -> Any:
+    """A file that is labelled like one run."""
+    from emulate.ensembles.files.finding import is_table
+    from emulate.ensembles.tables.outputs import table_along
+
     if not path.expanduser().exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if is_table(path):
+        dims = {dim for field in emulator.outputs_.fields for dim in field.sizes}
+        table = em.read_table(path, keep=emulator.outputs_.names, decimal=decimal)
+        if (field := table_along(table, dims, path)) is not None:
+            return field
     return read_labelled(path, decimal)
 
 
@@ -105,6 +120,10 @@ def _outputs(dataset: "xr.Dataset", emulator: "Emulator", path: Path) -> dict[st
     from emulate.labels.metadata import describing_variables
 
     names = emulator.outputs_.names
+    spelt = {name.casefold(): name for name in names if name not in dataset}
+    dataset = dataset.rename(
+        {one: spelt.pop(str(one).casefold(), one) for one in dataset if one not in names}
+    )
     given = [name for name in dataset.data_vars if name not in describing_variables(dataset)]
     if len(given) == len(names) == 1 and given[0] != names[0]:
         print_note(f"{given[0]} in {path} is taken for the output {names[0]}.")
@@ -116,12 +135,12 @@ def _outputs(dataset: "xr.Dataset", emulator: "Emulator", path: Path) -> dict[st
     return {name: dataset[name] for name in names if name in given}
 
 
-def _size(text: str, observed: "xr.DataArray", dataset: "xr.Dataset", decimal: str | None) -> Any:
+def _size(text: str, observed: "xr.DataArray", dataset: "xr.Dataset", read: Callable[[Path], Any]) -> Any:
     """A standard deviation of one variable, in any of the forms that the options take."""
     if text in dataset.data_vars:
         return dataset[text]
     if text and Path(text).expanduser().exists():
-        sizes = _read(Path(text), decimal)
+        sizes = read(Path(text))
         if observed.name not in sizes and len(sizes.data_vars) != 1:
             raise InputError(f"{text} has no variable {observed.name!r}. Name its standard deviations so.")
         return sizes[observed.name if observed.name in sizes else next(iter(sizes.data_vars))]

@@ -25,6 +25,9 @@ Groups = Annotated[
     str | None,
     Option(metavar="NAME", help="A column or coordinate that marks related runs, which share a fold."),
 ]
+MeanOver = Annotated[
+    list[str] | None, Option(metavar="DIMS", help="Take the outputs' mean over these, as in lat,lon.")
+]
 Decimal = Annotated[
     str | None, Option(metavar="MARK", help="The decimal mark of tables, where 1,234 leaves it open.")
 ]
@@ -75,8 +78,7 @@ class RunFiles:
     @property
     def paths(self) -> list[Path]:
         """Every file that opening reads."""
-        from emulate.ensembles.files.finding import find_files
-        from emulate.ensembles.running.store import is_store
+        from emulate.ensembles.files.finding import find_files, is_store
 
         tables = self.design or []
         found = [[Path(name)] if is_store(name) else find_files(name) for name in self.outputs or ()]
@@ -123,6 +125,17 @@ def load_emulator(path: Path) -> "Emulator":
     if not isinstance(model, em.Emulator):
         raise InputError(f"{path} holds a {type(model).__name__}. Give a file written by `emulate fit`.")
     return model
+
+
+def averaged(emulator: "Emulator", dims: list[str] | None) -> "Emulator":
+    """The emulator of the means that `--mean-over` asks for, if it does."""
+    if (names := split_names(dims)) is None:
+        return emulator
+    from emulate.studies.comparison import mean_over
+
+    mean, first = mean_over(names), emulator.outputs_.names[0]
+    # A model that was fitted in Python may have a lone DataArray for its outputs.
+    return emulator.derive(lambda y: mean(y.to_dataset(name=first) if hasattr(y, "to_dataset") else y))
 
 
 def split_groups(runs: "Ensemble", groups: str | None) -> "tuple[pd.DataFrame, pd.Series | None]":

@@ -12,8 +12,10 @@ from emulate.cli.options import (
     Decimal,
     IdColumn,
     Json,
+    MeanOver,
     Model,
     Sheet,
+    averaged,
     check_output,
     load_emulator,
     split_names,
@@ -42,6 +44,7 @@ def predict(
         list[str] | None,
         Option("--variables", "--variable", "-v", metavar="NAMES", help="Outputs to write. Default: all."),
     ] = None,
+    mean_over: MeanOver = None,
     at: Annotated[
         list[str] | None,
         Option(
@@ -79,16 +82,18 @@ def predict(
         table, id_column=id_column, keep=emulator.inputs_.names, decimal=decimal, sheet=sheet
     )
     points = emulator.inputs_.table(given)
-    state = read_labelled(initial, decimal)
-    if state is not None and state.sizes.get(RUN) == 1:
-        state = state.squeeze(RUN, drop=True)
+    scenario = {"forcing": read_labelled(forcing, decimal), "initial": read_labelled(initial, decimal)}
+    if (state := scenario["initial"]) is not None and state.sizes.get(RUN) == 1:
+        scenario["initial"] = state.squeeze(RUN, drop=True)
+    if mean_over and (forcing or initial):
+        emulator, scenario = emulator.under(**scenario), {}
+    emulator = averaged(emulator, mean_over)
     prediction = emulator.predict(
         points,
         at=_coordinates(places, emulator, decimal) if places else None,
         constraints=constraining.constraints(),
         chunks=None if emulator.outputs_.container.tabular else "auto",
-        forcing=read_labelled(forcing, decimal),
-        initial=state,
+        **scenario,
     )
     dataset = _only(prediction.to_dataset(interval), split_names(variables), emulator.outputs_.names)
     [dim] = prediction.leading

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import typer
@@ -23,9 +25,10 @@ def print_error(message: str) -> None:
     print_note(f"error: {' '.join(filter(None, map(str.strip, message.splitlines())))}")
 
 
-def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    """Print a warning without the line of source that raised it."""
-    print_note(f"warning: {message}")
+def warning_printer() -> Callable[..., None]:
+    """A `warnings.showwarning` that leaves out the line of source, and says each thing once."""
+    say = cache(print_note)
+    return lambda message, *_, **__: say(f"warning: {message}")
 
 
 def plain(value: Any) -> Any:

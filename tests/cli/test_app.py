@@ -5,6 +5,7 @@ import pytest
 
 from emulate.cli import main
 from emulate.cli.app import COMMANDS
+from emulate.cli.printing import warning_printer
 
 
 def test_help_imports_nothing_heavy():
@@ -12,6 +13,22 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--design" in loaded
     assert not {"numpy", "pandas", "xarray", "dask", "scipy"} & set(loaded.split())
+
+
+def test_a_table_is_inspected_without_xarray_or_scipy(tmp_path):
+    (tmp_path / "design.csv").write_text("id,a\n1,0.5\n2,0.7\n")
+    code = "import sys, emulate.cli; emulate.cli.main(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "inspect", tmp_path / "design.csv"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Table of 2 rows" in loaded
+    assert not {"xarray", "dask", "scipy"} & set(loaded.split())
+
+
+def test_a_warning_is_printed_once(capsys):
+    show = warning_printer()
+    for text in ("gaps", "copies", "gaps"):
+        show(UserWarning(text), UserWarning, "file.py", 1)
+    assert capsys.readouterr().err == "warning: gaps\nwarning: copies\n"
 
 
 @pytest.mark.parametrize("command", [function.__name__ for function in COMMANDS])

@@ -61,6 +61,39 @@ def test_match_writes_a_design_once_and_explains_an_empty_region(emulator, obser
     assert "A region would remain with a discrepancy of" in capsys.readouterr().out
 
 
+def test_a_table_of_observations_is_labelled_by_the_outputs_dimensions(emulator, observed, capsys):
+    table = pd.DataFrame({"HEAT": observed.values, "Year": observed.year.values})[::-1]
+    table.to_csv("typed.csv", index=False)
+    expected = em.history_match(emulator, observed, 0.05).fraction
+    assert run("match model.nc typed.csv --error 0.05", capsys)["fraction"] == expected
+    pd.concat([table, table]).to_csv("twice.csv", index=False)
+    assert main(["match", "model.nc", "twice.csv", "--error", "1"]) == 1
+    assert "repeated or incomplete row, at year" in capsys.readouterr().err
+
+
+def test_the_next_wave_joins_an_earlier_table_under_new_ids(capsys):
+    (earlier := em.design({"a": (0, 1), "b": (0, 1)}, 3).set_axis([7, 99, 8])).to_csv("design.csv")
+    run("match model.nc observed.nc --error 0.05 --extend design.csv -o design.csv -n 2", capsys)
+    design = em.read_table("design.csv")
+    assert design.index.tolist() == [7, 99, 8, 100, 101]
+    np.testing.assert_array_equal(design[:3], earlier)
+
+
+def test_means_have_the_intervals_of_a_derived_emulator(emulator, capsys):
+    run("design -n 2 -o points.csv --emulator model.nc", capsys)
+    run("predict model.nc points.csv -o mean.csv --mean-over year", capsys)
+    mean = emulator.derive(lambda y: y.mean("year"))
+    np.testing.assert_allclose(
+        pd.read_csv("mean.csv").heat_std, mean.predict(em.read_table("points.csv")).std
+    )
+    printed = run("sobol model.nc -n 64 --mean-over year", capsys)["indices"]["heat"]
+    assert printed["a"]["total"] == pytest.approx(em.sobol(mean, n=64).aggregated["total"].iloc[0])
+
+
+def test_a_file_without_inputs_is_described(capsys):
+    assert run("inspect observed.nc", capsys)["outputs"]["heat"]["sizes"] == {"year": 3}
+
+
 def test_calibrate_writes_draws_and_predictions(observed, capsys):
     printed = run("calibrate model.nc observed.nc --error sd -o draws.nc --predictions heat.nc", capsys)
     draws = xr.load_dataset("draws.nc", group="posterior")

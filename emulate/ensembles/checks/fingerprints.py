@@ -30,6 +30,11 @@ class Fingerprint(NamedTuple):
     valid: ValidRange = UNLIMITED
     cut: Cut = UNCUT  # where the values begin that the valid range marks as missing
 
+    @property
+    def marked(self) -> bool:
+        """Whether some values are missing although they are not NaN."""
+        return bool(self.sentinels) or self.cut != UNCUT
+
 
 Fingerprints: TypeAlias = dict[Hashable, Fingerprint]
 

@@ -29,8 +29,24 @@ def grid_key(run: xr.Dataset) -> Hashable:
         (name, one.dims, one.shape, units(one)) for name, one in run.data_vars.variables.items()
     )
     coordinates = {name: run.variables[name] for name in grid_coordinates(run)}
-    places = frozenset((name, units(one), digest(one.values)) for name, one in coordinates.items())
+    places = frozenset((name, units(one), _values_key(one.values)) for name, one in coordinates.items())
     return variables, places
+
+
+class _Dates(tuple[object, ...]):
+    """Runs share their date objects, so comparing them is much quicker than hashing them."""
+
+    def __hash__(self) -> int:
+        return len(self)
+
+
+def _values_key(values: Array) -> Hashable:
+    # The repr of a date names its calendar, and dates of two calendars cannot be compared.
+    return (
+        (repr(values.flat[:1]), _Dates(values.ravel().tolist()))
+        if values.dtype.kind == "O"
+        else digest(values)
+    )
 
 
 def grid_difference(run: xr.Dataset, usual: xr.Dataset) -> tuple[str, str] | None:

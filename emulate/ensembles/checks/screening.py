@@ -37,7 +37,7 @@ def screen(
     outputs, dim = stacked.outputs, stacked.dim
     prints = stacked.by_run()
     prints = {run: prints[run] for run in inputs.index.tolist() if run in prints}
-    numeric = [name for name, array in outputs.data_vars.items() if is_numeric(array)]
+    numeric = [name for name, array in outputs.data_vars.variables.items() if is_numeric(array)]
 
     def leave_out(found: Iterator[Problem]) -> None:
         for problem in list(found):
@@ -68,7 +68,8 @@ def screen(
         if name in emulated:
             kept = [one[name] for one in prints.values()]
             problems += remarks(name, kept)
-            outputs[name] = masked(outputs[name], kept, dim)
+            if any(one.marked for one in kept):
+                outputs[name] = masked(outputs[name], kept, dim)
         elif name not in varying:
             outputs = outputs.assign_coords({name: outputs.variables[name].isel({dim: 0}).compute()})
         else:
@@ -197,13 +198,10 @@ def masked(array: xr.DataArray, prints: Collection[Fingerprint], dim: str = "") 
 
     `prints` are those of the runs along `dim` or, without it, of the one run.
     """
-    sentinels = _sentinels(prints)
-    if not sentinels and all(one.cut == Cut() for one in prints):
-        return array
     # What stands apart in one run may be reached by another, so each run has its own cut.
     ends = np.array([one.cut for one in prints]).T
     cut = Cut(*(xr.Variable(dim, end) if dim else end.item() for end in ends))  # type: ignore[arg-type]
-    return array.where(cut.keeps(array) & ~array.isin(sentinels)).assign_attrs(array.attrs)
+    return array.where(cut.keeps(array) & ~array.isin(_sentinels(prints))).assign_attrs(array.attrs)
 
 
 def _declared(one: Fingerprint) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Stacked(NamedTuple):
 
 
 class _Run(NamedTuple):
-    grid: Hashable
+    grid: int
     variables: dict[Hashable, xr.Variable]
     labels: dict[Hashable, Array]
     fingerprints: Fingerprints
@@ -52,17 +53,17 @@ class Stacker:
 
     missing: Collection[float] = ()
     runs: dict[Hashable, _Run] = field(default_factory=dict)
-    grids: dict[Hashable, xr.Dataset] = field(default_factory=dict)
+    grids: dict[int, xr.Dataset] = field(default_factory=dict)  # the first run on each grid
+    grid_numbers: dict[Hashable, int] = field(default_factory=dict)
     attrs: dict[Hashable, Any] | None = None
 
     def add(self, run_id: Hashable, run: xr.Dataset) -> None:
         """Read a run once, to take its fingerprints."""
         variables, prints = {}, {}
+        time = cache(partial(time_axis, run))
         for name, variable in run.data_vars.variables.items():
             values = read(variable)
-            prints[name] = fingerprint(
-                values, time_axis(run, variable.dims), self.missing, ValidRange.of(variable)
-            )
+            prints[name] = fingerprint(values, time(variable.dims), self.missing, ValidRange.of(variable))
             variables[name] = variable.copy(data=values) if values.nbytes <= KEEP_BYTES else variable
         placing = {*grid_coordinates(run), *describing_variables(run)}
         labels = {
@@ -70,7 +71,7 @@ class Stacker:
             for name, one in run.coords.variables.items()
             if not one.ndim and name not in placing
         }
-        grid = grid_key(run)
+        grid = self.grid_numbers.setdefault(grid_key(run), len(self.grid_numbers))
         self.grids.setdefault(grid, run)
         self.runs[run_id] = _Run(grid, variables, labels, prints)
         shared = run.attrs if self.attrs is None else self.attrs
@@ -100,10 +101,12 @@ class Stacker:
                 outputs = outputs.drop_vars([name], errors="ignore")
                 if all(label is not None for label in labels):
                     outputs.coords[name] = (dim, np.array(labels))
+        stacks = {}
         for name, like in usual.data_vars.variables.items():
             parts = [run.variables[name] for run in runs.values()]
             dims, chunks = (dim, *like.dims), chunk_sizes((len(parts), *like.shape), like.dtype.itemsize)
-            outputs[name] = xr.Variable(dims, joined(parts, dims, dim, chunks), like.attrs)
+            stacks[name] = xr.Variable(dims, joined(parts, dims, dim, chunks), like.attrs)
+        outputs = outputs.assign(stacks)
         outputs.attrs = self.attrs or {}
         return Stacked(outputs, dim, [run.fingerprints for run in runs.values()]), problems
 

@@ -14,6 +14,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ".prn", *WORKBOOKS)
+MANIFEST = "store.json"
 ZARR_MARKERS = ("zarr.json", ".zgroup")
 # As CESM, JULES and ORCHIDEE name the states that they save to carry on from.
 RESTART = re.compile(r"\.(r|rs|rh\d+[ai]?)\.\d{4}-\d\d-\d\d|\.dump\.|_rest\.nc$")
@@ -51,6 +52,11 @@ def is_table(path: Path) -> bool:
 def is_zarr(path: Path) -> bool:
     """Whether a path is a Zarr store."""
     return any((path / marker).exists() for marker in ZARR_MARKERS)
+
+
+def is_store(path: PathName) -> bool:
+    """Whether `run` or `optimize` wrote this folder."""
+    return Path(path, MANIFEST).expanduser().is_file()
 
 
 def is_restart(path: Path) -> bool:

@@ -14,6 +14,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.ensembles.files.conventions import is_time, units
+from emulate.ensembles.files.finding import is_table
 from emulate.ensembles.files.lazy import joined, read
 from emulate.ensembles.files.reading import with_indexes
 from emulate.errors import InputError
@@ -162,8 +163,9 @@ def _misfit(pieces: Sequence[xr.Dataset], cause: str) -> MisfitError:
     if len(kinds) == 1:
         files = listing(names, 3, quoted=False)
         return MisfitError(f"{files} do not fit together: {cause}. Check the pattern and id_pattern=.")
+    tables = " Give tables of inputs as design=." if any(is_table(Path(name)) for name in names) else ""
     return MisfitError(
         f"files such as {listing((f'{kind} ({held})' for kind, held in kinds.items()), quoted=False)} do not "
         f"fit together: {cause}. If none is missing, choose among them with variables=, or with a pattern "
-        f"such as 'runs/**/{next(iter(kinds))}'."
+        f"such as 'runs/**/{next(iter(kinds))}'.{tables}"
     )

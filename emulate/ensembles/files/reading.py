@@ -10,6 +10,7 @@ from typing import Any
 import xarray as xr
 
 from emulate.ensembles.files.finding import PathName, is_table, is_zarr
+from emulate.ensembles.files.times import SharedTimes
 from emulate.ensembles.tables.ids import is_id_name
 from emulate.ensembles.tables.outputs import table_to_dataset
 from emulate.ensembles.tables.reading import read_table
@@ -84,7 +85,7 @@ def open_file(path: PathName, group: str | None = None, indexes: bool = True) ->
             if engine == "netcdf4":
                 _check_complete(source)
             try:
-                dataset = opener()
+                dataset = opener(decode_times=SharedTimes())
             except (ValueError, OverflowError):
                 dataset = opener(decode_times=False)
     except READ_ERRORS as error:

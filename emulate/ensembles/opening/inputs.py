@@ -14,13 +14,14 @@ from emulate.arrays import Array
 from emulate.ensembles.ensemble import Problem, Problems, name_runs
 from emulate.ensembles.files.conventions import is_numeric
 from emulate.ensembles.files.finding import PathName
+from emulate.ensembles.tables.dates import holds_dates
 from emulate.ensembles.tables.ids import as_ids, has_ids, label_columns
 from emulate.errors import InputError
 from emulate.labels.dimensions import PARAMETER_NAMES
 
 Design: TypeAlias = PathName | pd.DataFrame
 
-DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2,4}\b")
+REMARKS = re.compile(r"(remark|note|comment|description)s?", re.IGNORECASE)
 # Tables are often printed with three or four digits.
 ROUNDING = 1e-2
 SINGLE_PRECISION = 1e-6
@@ -71,7 +72,7 @@ def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Pr
             )
         return table[list(dict.fromkeys(names))]
     for name, column in table.items():
-        if column.nunique() > 1 and not is_numeric(column.to_numpy()) and _holds_dates(column):
+        if column.nunique() > 1 and not is_numeric(column.to_numpy()) and holds_dates(column.dropna()):
             raise InputError(
                 f"The column {name!r} holds dates. Give them as numbers, such as the day of the year, "
                 "or name the other columns with inputs=."
@@ -82,26 +83,12 @@ def choose_inputs(table: pd.DataFrame, names: Sequence[str] | None, problems: Pr
             2 * column.isna().sum() > len(column) and not is_numeric(column.to_numpy())
         ):
             unused[name] = "is empty, or holds remarks"
+        elif REMARKS.fullmatch(str(name)) and not is_numeric(column.to_numpy()):
+            unused[name] = "holds remarks"
     problems += [Problem(None, "not an input", f"the column {name!r} {why}") for name, why in unused.items()]
     if len(unused) == table.shape[1]:
         raise InputError("The table has no columns of inputs. Check it, or name them with inputs=.")
     return table.drop(columns=list(unused))
-
-
-def describe_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each column: its range if it holds numbers, and its counts of distinct and missing values."""
-    numbers = table.select_dtypes("number")
-    facts = {
-        "low": numbers.min(),
-        "high": numbers.max(),
-        "distinct": table.nunique(),
-        "missing": table.isna().sum(),
-    }
-    return pd.DataFrame(facts, index=table.columns)
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    return all(DATE.match(str(value)) for value in column.dropna())
 
 
 def stored_inputs(

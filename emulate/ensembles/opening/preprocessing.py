@@ -13,7 +13,7 @@ from emulate.ensembles.ensemble import Problem
 from emulate.ensembles.files.conventions import is_numeric, is_time
 from emulate.ensembles.files.lazy import read
 from emulate.errors import InputError
-from emulate.labels.ranges import Cut, ValidRange, without_range
+from emulate.labels.ranges import ValidRange, without_range
 
 Preprocess: TypeAlias = Callable[[xr.Dataset], xr.Dataset | xr.DataArray]
 
@@ -38,7 +38,7 @@ class Preprocessor:
             array, time = run[name], time_axis(run, run[name].dims)
             one = fingerprint(read(array.variable), time, self.missing, ValidRange.of(array.variable))
             self.prints[name, array.size // (1 if time is None else array.shape[time])][run_id] = one
-            if one.sentinels or one.cut != Cut():
+            if one.marked:
                 clean = clean.assign({name: masked(array, [one])})
         self.runs[run_id] = clean
         result = result if clean is run else self._call(clean)

@@ -158,7 +158,7 @@ class Reader:
     def _selected(self, pieces: list[xr.Dataset], along: str | None = None) -> xr.Dataset:
         if self.variables is None:
             return combine(pieces)
-        present = {str(name): array for piece in pieces for name, array in piece.data_vars.items()}
+        present = {str(name): array for piece in pieces for name, array in piece.data_vars.variables.items()}
         offered = [name for name, array in present.items() if along is None or along in array.dims]
         if absent := [name for name in self.variables if name not in present]:
             raise _LacksVariableError(f"The outputs lack {absent[0]!r}. Give variables= from {offered}.")

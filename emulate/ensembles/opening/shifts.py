@@ -64,7 +64,7 @@ def _fit(x: Array, y: Array) -> tuple[float, float]:
     """The share of the variance of `y` that `x` leaves, and the chance of so little if they are unrelated."""
     from scipy import special
 
-    from emulate.labels.training.pairing import _unexplained as unexplained
+    from emulate.labels.training.pairing import unexplained
 
     if (freedom := len(x) - x.shape[1] - 1) < 1:
         return 1.0, 1.0

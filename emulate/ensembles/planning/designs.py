@@ -1,6 +1,6 @@
 """Where to run a simulator: new designs, and more runs for an existing one."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def design(
     check_choice("method", method, ("lhs", "sobol"))
     check_count("n", n)
     rng = np.random.default_rng(seed)
-    earlier = None if extend is None else _earlier_runs(extend, space)
+    earlier = None if extend is None else _earlier_runs(extend, space.names)
     if emulator is not None:
         _check_size(n, MAX_UNCERTAIN_RUNS)
         unit = _least_certain(space, n, emulator, earlier, rng)
@@ -124,16 +124,21 @@ def _unseen(points: Array, known: Array) -> Array:
     return points[KDTree(known / size).query(points / size)[0] > 1e-5]
 
 
-def _earlier_runs(extend: pd.DataFrame | Ensemble, space: Space) -> pd.DataFrame:
+def _earlier_runs(extend: pd.DataFrame | Ensemble, names: Collection[str]) -> pd.DataFrame:
     runs = extend.inputs if isinstance(extend, Ensemble) else extend
     if not isinstance(runs, pd.DataFrame) or runs.empty:
         raise InputError("extend= takes an earlier design: a DataFrame with a row for each run.")
-    if set(runs.columns) != set(space.names):
+    if set(runs.columns) != set(names):
         raise InputError(
             f"The design to extend has the inputs {list(runs.columns)}, but the space has "
-            f"{list(space.names)}. Give both the same. A fixed input is one number in the space."
+            f"{list(names)}. Give both the same. A fixed input is one number in the space."
         )
     return runs
+
+
+def extended(earlier: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """A user's table followed by runs that were chosen without it, under new ids."""
+    return appended(_earlier_runs(earlier, list(runs)), runs.reset_index(drop=True))
 
 
 def appended(earlier: pd.DataFrame, runs: pd.DataFrame, taken: Iterable[Hashable] = ()) -> pd.DataFrame:

@@ -2,13 +2,16 @@
 
 import json
 import tomllib
+import unicodedata
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from emulate.ensembles.planning.space import Space
+from emulate.ensembles.tables.numerals import is_number
 from emulate.ensembles.tables.reading import read_table
 from emulate.errors import InputError
 
@@ -23,7 +26,7 @@ def read_space(path: str | PathLike[str], *, decimal: str | None = None, sheet: 
     if path.suffix.lower() not in (".toml", ".json"):
         return Space(_ranges(read_table(path, decimal=decimal, sheet=sheet), path))
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         is_toml = path.suffix.lower() == ".toml"
         entries = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_distinct)
         if not isinstance(entries, dict):
@@ -47,6 +50,10 @@ def _entry(name: str, entry: Any) -> Any:
             raise InputError(
                 f"{name!r} has the keys {list(entry)}. Give low and high, or categories, or a distribution "
                 "with its parameters. Quote a name that holds a dot."
+            )
+        case str(low) | [str(low), str()] if is_number(low) and is_number(np.ravel(entry)[-1]):
+            raise InputError(
+                f"{name!r} has numbers in quotes. Remove the quotes, or list them under categories."
             )
         case str() | bool():
             return [entry]

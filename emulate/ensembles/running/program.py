@@ -6,24 +6,27 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from emulate.ensembles.files.finding import PathName
+from emulate.ensembles.running.commands import (
+    PLACEHOLDER,
+    SHELLS,
+    fill,
+    is_shell_code,
+    is_shell_script,
+    located,
+    split_command,
+)
 from emulate.ensembles.running.records import RUN_VARIABLE
 from emulate.errors import InputError
 from emulate.sandbox import describe_exit
 
-PathName = str | PathLike[str]
-
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
-PLACEHOLDER = re.compile(r"\{\{[ \t]*([^{}:\n]+?)(?::([^{}\n]*?))?[ \t]*\}\}")
-SCRIPT_SUFFIXES = (".py", ".r", ".jl", ".pl", ".sh")
-SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "cmd", "powershell", "pwsh", "ssh"}
-SHELL_SUFFIXES = (".sh", ".bash", ".csh", ".ksh", ".slurm", ".sbatch", ".pbs", ".bat", ".cmd", ".ps1")
 TAIL_BYTES = 300
 
 
@@ -58,7 +61,7 @@ class Program:
             template = _by_name(template, lambda name: re.sub(r"\.(in|template|tmpl|tpl)$", "", name))
         self.templates = {_inside(name): _read_template(path) for name, path in template.items()}
         self.files = {name: _existing(path) for name, path in _by_name(files, str).items()}
-        self.command = _located(_words(command), {*self.templates, *self.files})
+        self.command = located(split_command(command), {*self.templates, *self.files})
         self.output = output if output is None or callable(output) else _inside(output)
         self.folder = Path(folder).expanduser().absolute()
         self.keep = keep
@@ -103,11 +106,11 @@ class Program:
             )
         shell = any(Path(word).name.lower().removesuffix(".exe") in SHELLS for word in self.command)
         command = [
-            _fill(word, inputs, shell and _is_shell_code(self.command[:position]))
+            fill(word, inputs, shell and is_shell_code(self.command[:position]))
             for position, word in enumerate(self.command)
         ]
         texts = {
-            name: _fill(text, inputs, _is_shell_script(name, text) or (shell and name in self.command))
+            name: fill(text, inputs, is_shell_script(name, text) or (shell and name in self.command))
             for name, (text, _) in self.templates.items()
         }
         return command, texts
@@ -141,79 +144,6 @@ def _read_output(path: Path) -> Any:
     from emulate.ensembles.files.reading import read_run
 
     return read_run(path)
-
-
-def _fill(text: str, inputs: Mapping[str, Any], read_by_shell: bool) -> str:
-    def value(match: re.Match[str]) -> str:
-        name, given = match[1], inputs[match[1]]
-        try:
-            filled = format(given, match[2] or "")
-        except ValueError as error:
-            raise InputError(f"{match[0]} cannot format the value {given!r}: {error}.") from None
-        if not filled.isprintable():
-            raise InputError(
-                f"Input {name!r} has the value {given!r}. Remove its line break or control code."
-            )
-        # No quoting is safe in every position of a script, so only plain words may go there.
-        if read_by_shell and isinstance(given, str) and not re.fullmatch(r"[\w@+=:,./-]*", given):
-            raise InputError(
-                f"Input {name!r} has the value {given!r}, which a shell would interpret. Pass {match[0]} to "
-                'the script as an argument of its own, and use it there as "$1".'
-            )
-        return filled
-
-    return PLACEHOLDER.sub(value, text)
-
-
-def _is_shell_code(before: list[str]) -> bool:
-    """Whether a shell takes the word after these as code: the operand of -c, or all after /c or ssh."""
-    flags = [word.lower() for word in before]
-    if {"/c", "/k", "-command"} & set(flags) or "ssh" in (Path(word).name for word in flags):
-        return True
-    start = next((i for i, word in enumerate(flags) if re.fullmatch(r"-[a-z]*c[a-z]*", word)), None)
-    return start is not None and not any(" " in word or "$" in word for word in before[start:])
-
-
-def _is_shell_script(name: str, text: str) -> bool:
-    return name.lower().endswith(SHELL_SUFFIXES) or re.match(r"#!.*\b[a-z]{0,2}sh\b", text) is not None
-
-
-def _words(command: str | Sequence[PathName]) -> list[str]:
-    if isinstance(command, PathLike):
-        command = [command]
-    if not isinstance(command, str):
-        return [str(word) for word in command]
-    lexer = shlex.shlex(PLACEHOLDER.sub(lambda match: match[0].replace(" ", "\0"), command), posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    lexer.escape = "" if sys.platform == "win32" else "\\"
-    try:
-        words = [word.replace("\0", " ") for word in lexer]
-    except ValueError as error:
-        raise InputError(f"Cannot split the command {command!r}: {error}. Give it as a list.") from None
-    if operators := {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"} & set(words):
-        raise InputError(
-            f"The command uses {min(operators)}, but no shell runs it. Put those steps in a script, and "
-            "run that. What the program prints is saved in the run's folder."
-        )
-    return words
-
-
-def _located(words: list[str], provided: Collection[str]) -> list[str]:
-    """The command with full paths for its program and scripts, since it runs in another folder."""
-    if not words or PLACEHOLDER.search(words[0]):
-        raise InputError("The command must start with a program, whose name cannot depend on an input.")
-    program, *arguments = words
-    if Path(program).parts[:1] and Path(program).parts[0] in provided:
-        program = f"{os.curdir}{os.sep}{Path(program)}"
-    elif (found := shutil.which(Path(program).expanduser() if program[:1] == "~" else program)) is not None:
-        program = str(Path(found).absolute())
-    else:
-        raise InputError(
-            f"The program {program!r} is not found, or not executable. Give its path, as in './model'."
-        )
-    scripts = {word for word in arguments if word.lower().endswith(SCRIPT_SUFFIXES) and Path(word).is_file()}
-    outside = {word for word in scripts if Path(word).parts[0] not in provided}
-    return [program, *(str(Path(word).absolute()) if word in outside else word for word in arguments)]
 
 
 def _by_name(paths: PathName | Sequence[PathName], rename: Callable[[str], str]) -> dict[str, PathName]:

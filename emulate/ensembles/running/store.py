@@ -16,7 +16,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -24,7 +24,9 @@ import xarray as xr
 from emulate.ensembles.checks.screening import screen
 from emulate.ensembles.checks.stacking import Stacker
 from emulate.ensembles.ensemble import RUN, Ensemble, Problem, Problems
+from emulate.ensembles.files.finding import MANIFEST, is_store
 from emulate.ensembles.files.reading import READ_ERRORS, open_file
+from emulate.ensembles.planning.revisions import design_difference
 from emulate.ensembles.running.records import Record
 from emulate.errors import InputError
 from emulate.files import replacing
@@ -33,15 +35,12 @@ from emulate.sandbox import Failure
 
 Outcome: TypeAlias = xr.Dataset | Failure
 
-MANIFEST = "store.json"
 FORMAT = "emulate store"
 VERSION = 1
 FAILED = ".failed"
 SUFFIXES = (".nc", ".json", FAILED)
 # Outputs beyond this size stay on disk, and are read when needed.
 LOADED_BYTES = 2**28
-# A design that passed through a spreadsheet keeps 15 digits.
-SAME_VALUE = 1e-12
 
 
 class Store:
@@ -150,11 +149,6 @@ class Store:
             return Failure(f"its file {file} is damaged: {error}")
 
 
-def is_store(path: str | PathLike[str]) -> bool:
-    """Whether `run` or `optimize` wrote this folder."""
-    return Path(path, MANIFEST).expanduser().is_file()
-
-
 def open_store(*paths: str | PathLike[str]) -> Ensemble:
     """The runs that one or several stores hold so far. If ids repeat, each is led by its store's path."""
     if others := [path for path in paths if not is_store(path)]:
@@ -202,24 +196,3 @@ def _gather(design: pd.DataFrame, outcomes: Mapping[Hashable, Outcome | None], l
 def _write(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
-
-
-def design_difference(stored: pd.DataFrame, design: pd.DataFrame) -> str | None:
-    """What keeps `design` from holding every run of `stored` unchanged, if anything does."""
-    if stored.empty:
-        return None
-    if set(stored.columns) != set(design.columns):
-        return f"its inputs are {list(stored.columns)}, not {list(design.columns)}"
-    if len(absent := stored.index[~stored.index.isin(design.index)]):
-        return f"this design lacks its run {absent.tolist()[0]!r}"
-    for name, column in design.loc[stored.index].items():
-        for run, old, new in zip(stored.index.tolist(), stored[name].tolist(), column.tolist(), strict=True):
-            if not _same(old, new):
-                return f"run {run!r} has {name} = {old!r} there and {new!r} here"
-    return None
-
-
-def _same(old: Any, new: Any) -> bool:
-    if old == new or isinstance(old, str) or isinstance(new, str) or isinstance(old + new, int):
-        return old == new
-    return math.isclose(old, new, rel_tol=SAME_VALUE)

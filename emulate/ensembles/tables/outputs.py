@@ -11,6 +11,7 @@ import xarray as xr
 
 from emulate.ensembles.ensemble import RUN
 from emulate.ensembles.files.conventions import GLOBE, is_space_name, is_time_name
+from emulate.ensembles.tables.dates import dates_if_any, holds_dates
 from emulate.ensembles.tables.ids import ROW_LABELS, has_ids, is_id_name
 from emulate.ensembles.tables.numerals import is_number
 from emulate.errors import InputError
@@ -34,9 +35,10 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
     name = file_label(path) if one_run else Path(path.name.removesuffix(".gz")).stem
     if one_run and (maps := _from_places(table, name, named)) is not None:
         return maps
-    series = table.set_index(table.columns[0]) if table.index.name is None else table
+    dated = (key for key in table if is_time_name(key) and holds_dates(table[key]))
+    series = table.set_index(next(dated, table.columns[0])) if table.index.name is None else table
     if is_time_name(series.index.name) and series.index.name not in named and _rises(series.index):
-        series = series.set_axis(_dates_if_any(series.index))
+        series = series.set_axis(dates_if_any(series.index))
         if all(is_id_name(re.sub(r"\d+$", "", column)) for column in series):
             return xr.DataArray(series.rename_axis(columns=RUN)).to_dataset(name=name)
         return xr.Dataset.from_dataframe(series)
@@ -44,13 +46,29 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
         return _from_long(table, path)
     rows = ROW_LABELS if one_run and len(table) > 1 else RUN
     coords = {rows: table.index.to_numpy()} if has_ids(table) else {}
-    axis = _column_axis(table.columns[~table.columns.isin(named)])
-    single = [column for column in table if axis is None or column in named]
+    # Beside a series there may be a column of remarks.
+    single = [key for key in table if key in named or table[key].dtype.kind not in "fi"]
+    axis = _column_axis(table.columns.drop(single))
+    single = list(table) if axis is None else single
     dataset = xr.Dataset({column: (rows, table[column].to_numpy()) for column in single}, coords)
     if axis is None:
         return dataset
     values = table.drop(columns=single).to_numpy()
     return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
+
+
+def table_along(table: pd.DataFrame, dims: Collection[str], path: Path) -> xr.Dataset | None:
+    """One field from a table whose columns are named after some of `dims`, in any case; else None."""
+    spelt = {dim.casefold(): dim for dim in dims}
+    table = table if table.index.name in (None, ROW_LABELS, *table) else table.reset_index()
+    table = table.rename(columns=lambda name: spelt.get(name.casefold(), name))
+    if not (keys := [name for name in table if name in dims]):
+        return None
+    if (unusable := table.duplicated(keys) | table[keys].isna().any(axis=1)).any():
+        place = ", ".join(f"{key} {table[key].iloc[unusable.argmax()]}" for key in keys)
+        raise InputError(f"{path} has a repeated or incomplete row, at {place}. Give each place once.")
+    index = pd.MultiIndex.from_arrays([dates_if_any(pd.Index(table[key])) for key in keys])
+    return xr.Dataset.from_dataframe(table.drop(columns=keys).set_axis(index))
 
 
 def file_label(path: Path) -> str:
@@ -75,9 +93,14 @@ def _from_places(table: pd.DataFrame, name: str, named: Collection[str]) -> xr.D
     """None unless the first columns are places or times, and tell the rows apart."""
     if is_time_name(table.index.name) or is_space_name(table.index.name):
         table = table.reset_index()
+    # After the time, a latitude and a longitude may be outputs: the track of a storm.
+    globe, lead = [key for key in table if key.lower() in GLOBE], table.columns[0]
+    if len(globe) == 2 and not is_space_name(lead) and not is_time_name(lead):
+        first = [key for key in table if key in globe or is_time_name(key)]
+        table = table[[*first, *table.columns.drop(first)]]
     if not (keys := _keys(table, named)):
         return None
-    axes = {key: _dates_if_any(pd.Index(table[key])) for key in keys if table[key].nunique() > 1}
+    axes = {key: dates_if_any(pd.Index(table[key])) for key in keys if table[key].nunique() > 1}
     coords: dict[str, object] = {key: table[key].iloc[0] for key in keys if key not in axes}
     if len(places := [key for key in axes if is_space_name(key)]) > 1:
         codes, sites = pd.MultiIndex.from_frame(table[places]).factorize(sort=True)
@@ -129,19 +152,12 @@ def _column_axis(names: pd.Index) -> pd.Index | None:
     if list(names) in ([f"x{start + at}" for at in range(len(names))] for start in (1, 2)):
         return pd.RangeIndex(len(names), name="column")
     if not all(map(is_number, names)):
-        dates = _dates_if_any(names)
+        dates = dates_if_any(names)
         return dates.rename("time") if isinstance(dates, pd.DatetimeIndex) else None
     numbers = pd.Index(names.astype(float), name="column")
     if (numbers % 1 != 0).any():
         return numbers
     return numbers.astype(int).rename("year" if YEARS[0] < numbers.min() < YEARS[1] else "column")
-
-
-def _dates_if_any(labels: pd.Index) -> pd.Index:
-    if not pd.api.types.is_string_dtype(labels):
-        return labels
-    dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
-    return labels if dates.hasnans else dates
 
 
 def _from_long(table: pd.DataFrame, path: Path) -> xr.Dataset:
@@ -150,7 +166,7 @@ def _from_long(table: pd.DataFrame, path: Path) -> xr.Dataset:
     # A column that labels the rows has the same few values in every run.
     shared = [name for name, column in table.items() if 1 < column.nunique() <= rows_per_run]
     for name in sorted(shared, key=lambda name: not is_time_name(name)):
-        keys.append(_dates_if_any(pd.Index(table[name])))
+        keys.append(dates_if_any(pd.Index(table[name])))
         index = pd.MultiIndex.from_arrays(keys)
         # Mostly empty cells would mean that these are a few repeated runs, or values, not labels.
         if index.is_unique and 2 * len(index) > pd.Series(index.levshape).prod():

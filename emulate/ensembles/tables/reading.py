@@ -12,6 +12,7 @@ import pandas as pd
 
 from emulate.arrays import Array
 from emulate.ensembles.tables.cells import Row, read_rows
+from emulate.ensembles.tables.dates import holds_dates
 from emulate.ensembles.tables.headers import split_header
 from emulate.ensembles.tables.ids import index_by_id, is_id_name
 from emulate.ensembles.tables.numerals import (
@@ -52,6 +53,18 @@ def read_table(
         return index_by_id(_frame(names, body, decimal, id_column), id_column, keep)
     except (InputError, OSError) as error:
         raise InputError(f"Cannot read the table {path}: {error}") from None
+
+
+def describe_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each column: its range if it holds numbers, and its counts of distinct and missing values."""
+    numbers = table.select_dtypes("number")
+    facts = {
+        "low": numbers.min(),
+        "high": numbers.max(),
+        "distinct": table.nunique(),
+        "missing": table.isna().sum(),
+    }
+    return pd.DataFrame(facts, index=table.columns)
 
 
 def _frame(names: list[str], body: list[Row], decimal: str | None, id_column: str | None) -> pd.DataFrame:
@@ -105,6 +118,8 @@ def _numbers(cells: Sequence[str], decimal: str) -> Array | None:
 def _check_text(name: str, cells: Sequence[str], lines: list[int], decimal: str) -> None:
     """Refuse a column that would become categories by mistake."""
     filled = [(line, cell) for line, cell in zip(lines, cells, strict=True) if not is_missing(cell)]
+    if holds_dates(cell for _, cell in filled):
+        return
     if 2 * sum(resembles_number(cell) for _, cell in filled) >= len(filled):
         line, cell = next((line, cell) for line, cell in filled if parse_number(cell, decimal) is None)
         raise InputError(

@@ -25,6 +25,10 @@ def test_the_design_is_checked():
         em.open_ensemble(all_runs(), DESIGN.assign(sown=["2020-03-01", "2020-04-01"] * 3))
 
 
+def test_a_remark_that_all_rows_share_is_no_input():
+    assert list(open_noisily(all_runs(), DESIGN.assign(Remarks="checked")).inputs) == ["a", "b"]
+
+
 def test_inputs_saved_with_the_outputs(tmp_path):
     write_runs(tmp_path, {run: lambda one, run=run: one.assign(a=run / 7 + 0.5) for run in IDS})
     assert_paired(em.open_ensemble(tmp_path, inputs="a", variables="tas"), sorted(IDS))

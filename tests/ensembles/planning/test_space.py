@@ -99,6 +99,7 @@ def test_a_file_holds_distributions_and_categories(tmp_path):
         ("s.toml", 'a = {distribution = "describe"}', "name from scipy.stats"),
         ("s.toml", 'a = {distribution = "norm", mean = 1}', "norm takes loc, scale"),
         ("s.toml", "a = (0, 1)", "line 1"),
+        ("s.json", '{"a": ["0", "1"]}', "numbers in quotes"),
         ("s.json", '{"a": [0, 1], "a": [0, 2]}', "given twice"),
         ("s.csv", "a,b\n1,2\n3,4\n", "name, low and high"),
         ("s.csv", "name,low,high,prior\na,1,2,log\nb,1,2,flat\n", "only ranges"),

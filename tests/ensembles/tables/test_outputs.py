@@ -96,3 +96,33 @@ def test_a_compressed_table_that_is_cut_off(tmp_path):
     (path := tmp_path / "out.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n3,4\n")[:-10])
     with pytest.raises(em.InputError, match="cut off or damaged"):
         em.read_table(path)
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d/%m/%Y %H:%M"]
+)
+def test_dates_as_spreadsheets_write_them_in_any_column(tmp_path, form):
+    dates = pd.to_datetime(["2000-03-01", "2000-03-19", "2000-04-06"])
+    pd.DataFrame({"lai": [2.5, 1.5, 3.5], "date": dates.strftime(form)}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert read_run(tmp_path / "a.csv").lai.to_series().to_dict() == dict(
+        zip(dates, [2.5, 1.5, 3.5], strict=True)
+    )
+
+
+def test_dates_that_leave_day_and_month_open_stay_text(tmp_path):
+    (tmp_path / "a.csv").write_text("date,lai\n01/03/2000,2.5\n01/04/2000,1.5\n")
+    assert read_run(tmp_path / "a.csv").date.values.tolist() == ["01/03/2000", "01/04/2000"]
+
+
+def test_places_may_follow_the_values(tmp_path):
+    places(0, [0.5, 1.5], [50.5, 50.5]).iloc[:, ::-1].to_csv(tmp_path / "a.csv", index=False)
+    total = read_run(tmp_path / "a.csv").Total
+    assert total.sel(Lon=1.5, Year=1991).item() == pytest.approx(1.5 + 0.505 + 1991)
+
+
+def test_remarks_beside_a_series_do_not_break_it_up(tmp_path):
+    series = pd.DataFrame(np.outer(DESIGN.a, [3, 1, 2]), pd.Index(IDS, name="run"), [1990, 1991, 1992])
+    series.assign(Remarks="checked").to_csv(tmp_path / "npp.csv")
+    np.testing.assert_allclose(em.open_ensemble(tmp_path, DESIGN).outputs.npp, series)
