@@ -11,7 +11,7 @@ from emulate.errors import InputError
 from emulate.labels.forcing import Drivers, Positions
 from emulate.labels.initial import initial_frames, retimed
 from emulate.labels.messages import listing, warn
-from emulate.labels.nonlinear import Mapped, Transformed
+from emulate.labels.nonlinear import Mapped, Transformed, core_of
 from emulate.labels.query import Query
 from emulate.labels.training.pairing import Paired, match_runs
 from emulate.labels.training.preparation import Batch, Intake
@@ -71,7 +71,7 @@ def numbered(training: Training) -> Training:
 def for_all_runs(posterior: Posterior, training: Training) -> Posterior:
     """A posterior that was fitted to some of the runs, with the scenario of every one."""
     if "forcing" in training.context:
-        posterior = _around(posterior, replace(core_of(posterior), forcing=training.context["forcing"]))
+        posterior = _around(posterior, replace(_core(posterior), forcing=training.context["forcing"]))
     if "initial" in training.context:
         posterior = _around(posterior, _started(posterior, training.context["initial"]))
     return posterior
@@ -96,9 +96,8 @@ def with_initial(intake: Intake, initial: Any) -> Intake:
     return replace(intake, training=replace(intake.training, context=context))
 
 
-def core_of(posterior: Posterior) -> Trajectories:
-    """The trajectories that lie beneath transforms and derived functions."""
-    return core_of(posterior.inner) if isinstance(posterior, Mapped) else posterior  # type: ignore[return-value]
+def _core(posterior: Posterior) -> Trajectories:
+    return cast(Trajectories, core_of(posterior))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +135,7 @@ class Scenario:
             return query
         positions = positions or (lambda labels, what: match_runs(query.runs.index, labels, what))
         posterior, intake = self._bound(query.posterior, intake, derived, positions)
-        core, x = core_of(posterior), query.x
+        core, x = _core(posterior), query.x
         if core.scenarios > 1:
             x = np.column_stack([x, np.arange(len(x))])
         left = _excursions(core, x, cast(Drivers, intake.drivers), loud)
@@ -147,7 +146,7 @@ class Scenario:
     ) -> tuple[Posterior, Intake]:
         if (drivers := intake.drivers) is None:
             raise InputError(NOT_DYNAMIC)
-        core = core_of(posterior)
+        core = _core(posterior)
         forcing, times = self._forcing(core, drivers, positions)
         core = replace(core, forcing=forcing)
         if self.initial is not None:
@@ -199,7 +198,7 @@ def _too_late(what: str) -> InputError:
 
 def _link_at(link: Link, index: FrameIndex, cells: Array) -> Link:
     """The link of outputs in these cells of the frame, which is the same at every time."""
-    return link.select(np.unique(index.cells, return_index=True)[1][cells])
+    return link.pooled(index.cells).select(cells)
 
 
 def _modelled(link: Link, values: Array, what: str) -> Array:
@@ -214,7 +213,7 @@ def _modelled(link: Link, values: Array, what: str) -> Array:
 
 def _started(posterior: Posterior, frames: Array) -> Trajectories:
     """The trajectories beneath a posterior, from first frames in the outputs' own units."""
-    core = core_of(posterior)
+    core = _core(posterior)
     if isinstance(posterior, Transformed):
         link = _link_at(posterior.link, core.index, np.arange(frames.shape[1]))
         frames = _modelled(link, frames, "initial")

@@ -15,11 +15,12 @@ from emulate.errors import InputError
 from emulate.gp.dynamics.rollout import widened
 from emulate.labels import modelfile
 from emulate.labels.clock import check_step
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import warn
 from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.settings import Settings, check_count
-from emulate.systems.records import Channels, Record, Timeline, read_record, split_records, times_of
+from emulate.systems.reading import bridged_inputs, check_initial, one_record, read_records, read_training
+from emulate.systems.records import Channels, Record, Timeline, times_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +29,8 @@ PATHS = 200
 HELD_OUT_SHARE = 1 / 3
 # How far beyond the training range, in widths of that range, a value is outside it, and a path has diverged.
 MARGIN, DIVERGED_SPANS = 0.1, 10
+# In median deviations: four standard deviations of a Gaussian.
+FURTHEST = 6
 # Paths and their noise take 12 GB at this many values.
 MOST_VALUES = 500_000_000
 
@@ -124,7 +127,7 @@ class DrivenModel(SeriesModel, ABC):
         """Each output, from the inputs up to its time and the outputs measured at least `steps` earlier."""
         self._require_fitted()
         check_count("steps", steps)
-        (record,), (timeline,) = self._read(_single(u, "predict"), _single(y, "predict"))
+        (record,), (timeline,) = self._read(one_record(u, "predict"), one_record(y, "predict"))
         with single_threaded():
             mean, variance = self.system_.ahead(record, steps, np.random.default_rng(self.seed))
         return self.outputs_.prediction(timeline.times, mean[timeline.steps], variance[timeline.steps])
@@ -154,7 +157,7 @@ class DrivenModel(SeriesModel, ABC):
 
         rng, parts, labels = np.random.default_rng(self.seed), [], []
         for record, timeline in zip(records, timelines, strict=True):
-            _refuse_huge(PATHS * record.y.size)
+            refuse_huge(PATHS * record.y.size)
             with single_threaded():
                 draws = system.ensemble(record.u, record.y[: system.memory], rng)
                 mean, variance = system.ahead(record, 1, rng)
@@ -185,98 +188,29 @@ class DrivenModel(SeriesModel, ABC):
         return replace(check, extras={"One step ahead": ahead.scores, **residual_checks(errors, table)})
 
     def _read(self, u: Any, y: Any) -> tuple[list[Record], list[Timeline]]:
-        records, timelines = _read_records(self.inputs_, self.outputs_, u, y)
+        records, timelines = read_records(self.inputs_, self.outputs_, u, y)
         for timeline in timelines:
             check_step(timeline.step, self.step_, "u and y")
-        return [replace(record, u=_bridged(record.u)) for record in records], timelines
+        return [replace(record, u=bridged_inputs(record.u)) for record in records], timelines
 
     def _read_start(self, u: Any, initial: Any, count: int) -> tuple[Array, Array, Timeline]:
         self._require_fitted()
-        u = _single(u, "simulate")
+        u = one_record(u, "simulate")
         timeline = Timeline.of(times_of(u), "u")
         check_step(timeline.step, self.step_, "u")
-        drive = _bridged(timeline.spread(self.inputs_.read(u)))
-        _refuse_huge(count * len(drive) * self.outputs_.layout.size)
+        drive = bridged_inputs(timeline.spread(self.inputs_.read(u)))
+        refuse_huge(count * len(drive) * self.outputs_.layout.size)
         known = np.empty((0, self.outputs_.layout.size))
         if initial is not None and len(given := times_of(initial)):
-            _check_initial(given, timeline.times)
+            check_initial(given, timeline.times)
             first = replace(timeline, steps=timeline.steps[: len(given)])
             known = first.spread(replace(self.outputs_, role="initial").read(initial))
         return drive, known, timeline
 
 
-def read_training(u: Any, y: Any, role: str = "y") -> tuple[Channels, Channels, list[Record], float | None]:
-    """The channels of `u` and `y`, their stretches without gaps in `u`, and the length of a step."""
-    inputs, outputs = Channels.of(split_records(u)[0], "u"), Channels.of(split_records(y)[0], role)
-    records, timelines = _read_records(inputs, outputs, u, y)
-    for timeline in timelines:
-        check_step(timeline.step, timelines[0].step, "a later record")
-    records = _without_input_gaps(records)
-    measured = np.vstack([np.full((1, outputs.layout.size), np.nan), *(each.y for each in records)])
-    if (empty := np.isnan(measured).all(axis=0)).any():
-        names = listing(np.array(outputs.names)[empty])
-        raise InputError(f"In {role}, {names} has no values at the times where u has. Leave it out.")
-    return inputs, outputs, records, timelines[0].step
-
-
-def _read_records(inputs: Channels, outputs: Channels, u: Any, y: Any) -> tuple[list[Record], list[Timeline]]:
-    u_parts, y_parts = split_records(u), split_records(y)
-    if len(u_parts) == 1 and u_parts[0] is u and not isinstance(y, list | tuple):
-        u_parts *= len(y_parts)  # As in xarray, what lacks the records' dimension is shared.
-    if len(u_parts) != len(y_parts):
-        raise InputError(
-            f"u has {len(u_parts)} records but y has {len(y_parts)}. Give one of each for every record."
-        )
-    pairs = [read_record(inputs, outputs, *pair) for pair in zip(u_parts, y_parts, strict=True)]
-    return [record for record, _ in pairs], [timeline for _, timeline in pairs]
-
-
-def _single(series: Any, method: str) -> Any:
-    records = split_records(series)
-    if len(records) > 1:
-        raise InputError(f"{method} takes one record at a time; got {len(records)}. Call it for each.")
-    return records[0]
-
-
-def _check_initial(given: pd.Index, times: pd.Index) -> None:
-    if len(given) > len(times):
-        raise InputError(
-            f"initial has {len(given):,} times, more than the {len(times):,} of u. It holds the outputs at "
-            "the first times of u, as in initial=y[:10]."
-        )
-    labelled = all(not index.equals(pd.RangeIndex(len(index))) for index in (given, times))
-    if labelled and not given.equals(times[: len(given)]):
-        raise InputError(
-            f"initial starts at {given[0]} and u at {times[0]}, or their times differ later. initial holds "
-            "the outputs at the first times of u: begin u where initial begins."
-        )
-
-
-def _without_input_gaps(records: list[Record]) -> list[Record]:
-    """The stretches in which every input is known."""
-    pieces, lost = [], 0
-    for record in records:
-        known = ~np.isnan(record.u).any(axis=1)
-        edges = np.flatnonzero(np.diff(known, prepend=False, append=False))
-        pieces += [record[start:stop] for start, stop in edges.reshape(-1, 2)]
-        lost += int(np.count_nonzero(~np.isnan(record.y[~known]).all(axis=1)))
-    if lost:
-        warn(f"u is missing at {lost:,} times where y is not. The fit leaves out those times.")
-    return pieces
-
-
-def _bridged(u: Array) -> Array:
-    """A simulation cannot skip a step, so gaps in its inputs are crossed in straight lines."""
-    gaps = np.isnan(u)
-    if gaps.all(axis=0).any():
-        raise InputError("A column of u has no values. Give every input that the model was fitted to.")
-    if not gaps.any():
-        return u
-    warn(f"u is missing at {gaps.any(axis=1).sum():,} steps, where it was interpolated linearly.")
-    steps = np.arange(len(u))
-    return np.column_stack(
-        [np.interp(steps, steps[~gap], own[~gap]) for own, gap in zip(u.T, gaps.T, strict=True)]
-    )
+def furthest(deviations: Array) -> Array:
+    """Where to cut off the deviations (count, T, k) of paths from their median."""
+    return FURTHEST * np.median(np.abs(deviations), axis=0)
 
 
 def _outside(values: Array, seen: Array, spans: float) -> Any:
@@ -288,9 +222,9 @@ def _at_times(draws: Array, timeline: Timeline) -> Array:
     return draws if draws.shape[1] == len(timeline.steps) else draws[:, timeline.steps]
 
 
-def _refuse_huge(values: int) -> None:
+def refuse_huge(values: int, remedy: str = "Simulate the record in parts, or ask for fewer draws.") -> None:
+    """Refuse a result that would not fit in memory."""
     if values > MOST_VALUES:
         raise InputError(
-            f"The paths would hold {values:,} values, past the limit of {MOST_VALUES:,}. Simulate the record "
-            "in parts, or ask for fewer draws."
+            f"The result would hold {values:,} values, past the limit of {MOST_VALUES:,}. {remedy}"
         )

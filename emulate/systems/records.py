@@ -1,6 +1,6 @@
 """Recorded series in any of the user's types, to matrices with a row for each time, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -134,6 +134,27 @@ class Timeline:
         full = np.full((self.steps[-1] + 1, values.shape[1]), np.nan)
         full[self.steps] = values
         return full
+
+
+def hidden_channels(outputs: Channels, name: str, count: int) -> Channels:
+    """Channels for `count` quantities that were never measured, in the same family of types as `outputs`."""
+    layout, values = outputs.layout, np.zeros((1, count) if count > 1 else 1)
+    template: Any = values
+    if layout.container.tabular:
+        table = pd.DataFrame(values).add_prefix(f"{name}_")
+        template = table if count > 1 else table.iloc[:, 0].rename(name)
+    elif layout.container.kind != "array":
+        template = xr.DataArray(values, dims=[layout.dim, f"{name}_number"][: values.ndim], name=name)
+    return replace(outputs, layout=replace(Channels.of(template).layout, dim=layout.dim))
+
+
+def standard_units(parts: list[Array]) -> Array:
+    """The (2, k) mean and standard deviation of the columns of several records."""
+    values = np.vstack(parts)
+    centre, spread = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    # A constant column is in units of its own size, not of its round-off.
+    spread = np.where(spread > 1e-12 * np.abs(centre), spread, np.where(centre, np.abs(centre), 1))
+    return np.stack([centre, spread])
 
 
 def times_of(series: Any) -> pd.Index:

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.dynamics.rollout import Step
 from emulate.gp.kernels import KERNELS, Kernel
 from emulate.state import storable
 
@@ -25,22 +26,38 @@ class Basis(ABC):
     def covering(cls, points: Array, size: int, kernel: str, length: float, rng: np.random.Generator) -> Self:
         """About `size` features of the GP for each member, for use near its `points`."""
 
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of features of the GP."""
+
     @abstractmethod
     def _curved(self, points: Array) -> Array:
         """The (c, n, m) features of the GP."""
 
     @abstractmethod
-    def _curved_slopes(self, points: Array, weights: Array) -> Array:
-        """The (c, n, r, i) slopes of their sums with `weights` (c, r, m)."""
+    def _linearised(self, points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+        """Those, and the slopes of their sums with `weights` (c, r, m) along the first `count` inputs."""
+
+    def _summed(self, weights: Array) -> Step:
+        """From points to those sums."""
+        return lambda points: self._curved(points) @ weights.mT
 
     def __call__(self, points: Array) -> Array:
         """The (c, n, f) features."""
-        return np.concatenate([points, np.ones((*points.shape[:2], 1)), self._curved(points)], axis=-1)
+        return _beside(points, self._curved(points))
 
-    def slopes(self, points: Array, weights: Array) -> Array:
-        """The (c, n, r, i) slopes of the functions with `weights` (c, r, f)."""
-        inputs = points.shape[-1]
-        return weights[:, None, :, :inputs] + self._curved_slopes(points, weights[..., inputs + 1 :])
+    def function(self, weights: Array) -> Step:
+        """From points to the (c, n, r) values of the functions with `weights` (c, r, f), for many calls."""
+        inputs = weights.shape[2] - self.size - 1
+        linear, constant = np.ascontiguousarray(weights[..., :inputs].mT), weights[:, None, :, inputs].copy()
+        curved = self._summed(weights[..., inputs + 1 :])
+        return lambda points: points @ linear + constant + curved(points)
+
+    def linearised(self, points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+        """The features, and the (c, n, r, count) slopes of those functions along the first inputs."""
+        curved, slopes = self._linearised(points, weights[..., -self.size :], count)
+        return _beside(points, curved), weights[:, None, :, :count] + slopes
 
     def take(self, members: Array) -> Self:
         """The bases of some members."""
@@ -65,12 +82,17 @@ class FourierBasis(Basis):
         frequencies = directions * radii / np.linalg.norm(directions, axis=1, keepdims=True)
         return cls(np.repeat(frequencies, 2, axis=2), np.repeat(heights, 2, axis=2))
 
+    @property
+    def size(self) -> int:
+        return self.frequencies.shape[2]
+
     def _curved(self, points: Array, shift: float = 0.0) -> Array:
-        phases = (shift + np.arange(self.frequencies.shape[2]) % 2) * np.pi / 2
+        phases = (shift + np.arange(self.size) % 2) * np.pi / 2
         return self.heights * np.cos(points @ self.frequencies + phases)
 
-    def _curved_slopes(self, points: Array, weights: Array) -> Array:
-        return _weighted_sums(self._curved(points, shift=1.0), weights, self.frequencies.mT)
+    def _linearised(self, points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+        turned = self._curved(points, shift=1.0)
+        return self._curved(points), _weighted_sums(turned, weights, self.frequencies.mT[..., :count])
 
 
 @storable("inducing_basis")
@@ -79,7 +101,7 @@ class InducingBasis(Basis):
     """The GP's mean given its values at inducing points. The weights are those values, whitened."""
 
     kernel: str
-    length: float
+    length: Array | float  # one for all, or (c, 1, i)
     centres: Array  # (c, m, i) in lengths
     whitener: Array  # (c, m, m)
 
@@ -93,28 +115,59 @@ class InducingBasis(Basis):
                 members, (distance * rng.uniform(0.3, 1, distance.shape)).argmax(axis=1)
             ]
             np.minimum(distance, ((points - centres[:, number, None]) ** 2).sum(axis=-1), out=distance)
-        centres /= length
-        root = np.linalg.cholesky(KERNELS[kernel](centres, centres) + 1e-6 * np.eye(size))
+        return cls.on(centres, kernel, length, jitter=1e-6)
+
+    @classmethod
+    def on(cls, points: Array, kernel: str, length: Array | float, jitter: float) -> Self:
+        """The bases with these inducing points (c, m, i)."""
+        centres = points / length
+        root = np.linalg.cholesky(KERNELS[kernel](centres, centres) + jitter * np.eye(points.shape[1]))
         return cls(kernel, length, centres, np.ascontiguousarray(np.linalg.inv(root).mT))
+
+    @property
+    def size(self) -> int:
+        return self.centres.shape[1]
 
     def _curved(self, points: Array) -> Array:
         return KERNELS[self.kernel](points / self.length, self.centres) @ self.whitener
 
-    def _curved_slopes(self, points: Array, weights: Array) -> Array:
-        points, weights = points / self.length, weights @ self.whitener.mT
-        slope = KERNELS[self.kernel].with_slope(points, self.centres)[1]
-        towards = _weighted_sums(slope, weights, self.centres)
-        return 2 / self.length * ((slope @ weights.mT)[..., None] * points[:, :, None] - towards)
+    def _linearised(self, points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+        correlation, slopes = expansion_slopes(
+            KERNELS[self.kernel], points / self.length, self.centres, self.whitener @ weights.mT, count
+        )
+        return correlation @ self.whitener, slopes / (self.length * np.ones(points.shape[2]))[
+            ..., None, :count
+        ]
+
+    def _summed(self, weights: Array) -> Step:
+        """A rollout asks for a point or two at a time, so all that the centres contribute is done once."""
+        kernel, pulls = KERNELS[self.kernel], self.whitener @ weights.mT
+        towards, norms = np.ascontiguousarray(-2 * self.centres.mT), (self.centres**2).sum(axis=2)[:, None]
+
+        def summed(points: Array) -> Array:
+            points = points / self.length
+            squared = points @ towards
+            squared += norms
+            squared += np.vecdot(points, points)[..., None]
+            return kernel.of_squared(np.abs(squared, out=squared))[0] @ pulls
+
+        return summed
 
 
 BASES: dict[str, type[Basis]] = {"inducing": InducingBasis, "fourier": FourierBasis}
 
 
-def expansion_slopes(kernel: Kernel, points: Array, centres: Array, pulls: Array) -> tuple[Array, Array]:
-    """The kernel between points (..., n, i) and centres, and the (..., n, r, i) slopes of that @ `pulls`."""
+def expansion_slopes(
+    kernel: Kernel, points: Array, centres: Array, pulls: Array, count: int | None = None
+) -> tuple[Array, Array]:
+    """The kernel between points (..., n, i) and centres, and the (..., n, r, count) slopes of it @ pulls."""
     correlation, slope = kernel.with_slope(points, centres)
-    towards = _weighted_sums(slope, pulls.mT, centres)
-    return correlation, 2 * ((slope @ pulls)[..., None] * points[..., None, :] - towards)
+    towards = _weighted_sums(slope, pulls.mT, centres[..., :count])
+    return correlation, 2 * ((slope @ pulls)[..., None] * points[..., None, :count] - towards)
+
+
+def _beside(points: Array, curved: Array) -> Array:
+    return np.concatenate([points, np.ones((*points.shape[:2], 1)), curved], axis=-1)
 
 
 def _weighted_sums(values: Array, weights: Array, vectors: Array) -> Array:

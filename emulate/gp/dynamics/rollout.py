@@ -82,3 +82,12 @@ def widened(low: Array, high: Array, spans: float) -> tuple[Array, Array]:
     """A range that reaches further, on each side, by this many times its own width."""
     margin = spans * (high - low) + 1e-9 * np.maximum(np.abs(low), np.abs(high))
     return low - margin, high + margin
+
+
+def bridged(values: Array) -> Array:
+    """Series (T, k) with their gaps crossed in straight lines. One that has no values is zero."""
+    steps, filled = np.arange(len(values)), np.zeros_like(values)
+    for column, known in enumerate(~np.isnan(values.T)):
+        if known.any():
+            filled[:, column] = np.interp(steps, steps[known], values[known, column])
+    return filled

@@ -10,17 +10,26 @@ Shapes: c members, T steps, r states, of which d are fed back, a drivers, p outp
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from emulate.arrays import Array
 from emulate.gp.dynamics.basis import Basis
+from emulate.gp.dynamics.rollout import Step
 from emulate.state import storable
 
 # Prior variances, in standard units, of the linear weights and of the state where a record begins.
 LINEAR_VARIANCE = 1.0
 FIRST_VARIANCE = 4.0
+
+
+class Batch(NamedTuple):
+    """m records, each padded to L steps by repeating its last."""
+
+    records: Array  # (m,) their numbers
+    steps: Array  # (m, L)
+    real: Array  # (m, L) false in the padding
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,20 @@ class Series:
     @cached_property
     def measured(self) -> Array:
         return ~np.isnan(self.y)
+
+    @cached_property
+    def batches(self) -> list["Batch"]:
+        """The records in groups of similar length, which go through time side by side."""
+        firsts = np.flatnonzero(self.begins)
+        lengths = np.diff(firsts, append=len(self.y))
+        octaves, batches = np.log2(lengths.max() / lengths).astype(int), []
+        for octave in np.unique(octaves):
+            records = np.flatnonzero(octaves == octave)
+            offsets, length = np.arange(lengths[records].max()), lengths[records, None]
+            batches.append(
+                Batch(records, firsts[records, None] + np.minimum(offsets, length - 1), offsets < length)
+            )
+        return batches
 
 
 @storable("hidden_models")
@@ -60,7 +83,12 @@ class Models:
 
     def expected(self, previous: Array, drive: Array) -> Array:
         """The (c, n, r) mean of the next states."""
-        return self.basis(self.points(previous, drive)) @ self.weights.mT
+        return self.function(self.points(previous, drive))
+
+    @cached_property
+    def function(self) -> Step:
+        """From `points` to that mean."""
+        return self.basis.function(self.weights)
 
     def prior(self, drivers: int) -> Array:
         """The (c, r, f) prior variance of each weight."""

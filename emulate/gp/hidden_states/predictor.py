@@ -5,16 +5,21 @@ zero its errors are those of a free simulation. Shapes are those of `emulate.gp.
 """
 
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.dynamics.gauss_newton import TOLERANCE, Quadratic, Schedule
+from emulate.gp.dynamics.rollout import rollout, starting_at
 from emulate.gp.hidden_states.models import FIRST_VARIANCE, Models, Series
 
 # In standard units. A member that diverges is held here, and loses.
 STATE_LIMIT = 50.0
 SLOPE_LIMIT = 1e6
+# A second trial would take as long as a new step of all the members does.
+SCHEDULE = Schedule(trials=1, eased=1 / 3, stiffened=6, relative=False)
 
 
 class Run(NamedTuple):
@@ -36,47 +41,35 @@ class Predictor:
 
     def run(self, series: Series, used: Array) -> Run:
         """Predict every measurement, and correct the state by those that are `used` (T, p)."""
-        (members, width, outputs), steps = self.gains.shape, len(series.y)
-        previous, states = np.empty((2, steps, members, 1, width))
-        errors, y = np.empty((steps, members, 1, outputs)), np.nan_to_num(series.y)
-        record = np.cumsum(series.begins) - 1
-        for time in range(steps):
-            previous[time] = self.firsts[:, record[time], None] if series.begins[time] else states[time - 1]
-            state = self.models.expected(previous[time], series.drive[time])
-            errors[time] = y[time] - state[..., :outputs]
-            state += (errors[time] * used[time]) @ self.gains.mT
-            np.minimum(np.maximum(state, -STATE_LIMIT), STATE_LIMIT, out=states[time])
-        errors *= series.measured[:, None, None]
-        return Run(*(values[:, :, 0].swapaxes(0, 1) for values in (previous, states, errors)))
+        both, width = self._simulated(series, used), self.gains.shape[1]
+        return Run(self._previous(series, both), both[..., -width:], both[..., :-width] * series.measured)
 
     def improved(self, series: Series, used: Array, iterations: int) -> "Predictor":
-        """Levenberg-Marquardt steps, for all members at once, on the `used` errors and the priors."""
-        best, run = self._vector(), self.run(series, used)
-        members, size = best.shape
+        """Damped Gauss-Newton steps on the `used` errors and the priors."""
         variances: list[Any] = [
             self.models.prior(series.drive.shape[1]),
             self.gain_variance[:, None, None],
             FIRST_VARIANCE,
         ]
-        precision = 1 / _joined(*map(np.broadcast_to, variances, self._shapes()))
-        damping = np.ones((members, 1))
+        spreads = np.sqrt(_joined(*map(np.broadcast_to, variances, self._shapes())))
+        best, both, outputs = self._vector(), self._simulated(series, used), used.shape[1]
+        damping = (_error_scale(both[..., :outputs] * used, used) ** 2).mean(axis=(1, 2))
 
-        def cost(vector: Array, run: Run, scale: Array) -> Array:
-            return ((run.errors * used * scale) ** 2).sum(axis=(1, 2)) + (precision * vector**2).sum(axis=1)
+        def simulate(members: Array, vectors: Array) -> Array:
+            return self.take(members)._at(vectors)._simulated(series, used)
+
+        def misfit(members: Array, values: Array) -> Array:
+            return ((values[..., :outputs] * scale[members]) ** 2).sum(axis=(1, 2))
 
         for _ in range(iterations):
-            scale = _error_scale(run.errors * used, used)
-            slopes = (self._at(best)._slopes(series, used, run) * scale[..., None]).reshape(members, -1, size)
-            curvature = slopes.mT @ slopes
-            diagonal = np.einsum("cii->ci", curvature)
-            diagonal += precision + 1e-12 * diagonal + damping * (scale**2).mean(axis=2)
-            pull = slopes.mT @ (run.errors * scale).reshape(members, -1, 1) - (precision * best)[..., None]
-            trial = best + np.linalg.solve(curvature, pull)[..., 0]
-            tried = self._at(trial).run(series, used)
-            better = cost(trial, tried, scale) < cost(best, run, scale)
-            for kept, new in zip((best, *run), (trial, *tried), strict=True):
-                kept[better] = new[better]
-            damping *= np.where(better, 1 / 3, 6)[:, None]
+            scale = _error_scale(both[..., :outputs] * used, used) * used
+            slopes = self._at(best)._slopes(series, used, both)
+            slopes = np.multiply(slopes, scale[..., None], out=slopes).reshape(len(best), -1, best.shape[1])
+            pull = ((both[..., :outputs] * scale).reshape(len(best), 1, -1) @ slopes)[:, 0]
+            quadratic = Quadratic.about(best, spreads, slopes.mT @ slopes, pull)
+            best, gained = quadratic.descend(simulate, misfit, both, damping, SCHEDULE)
+            if gained.max() < TOLERANCE:
+                break
         return self._at(best)
 
     def take(self, members: Array) -> "Predictor":
@@ -101,29 +94,66 @@ class Predictor:
         weights, gains, firsts = self._split(vectors)
         return Predictor(replace(self.models, weights=weights), gains, self.gain_variance, firsts)
 
-    def _slopes(self, series: Series, used: Array, run: Run) -> Array:
-        """The (c, T, p, size) slopes of the used predictions, by carrying those of the state forward."""
+    def _simulated(self, series: Series, used: Array) -> Array:
+        """The (c, T, p + r) errors and corrected states, side by side."""
+        (members, width, outputs), function = self.gains.shape, self.models.function
+        gains, fed = (
+            np.ascontiguousarray(self.gains.mT),
+            slice(outputs + width - self.models.fed, -2 * outputs),
+        )
+
+        def step(regressors: Array) -> Array:
+            expected = function(regressors[..., fed])
+            errors = regressors[..., -2 * outputs : -outputs] - expected[..., :outputs]
+            expected += (errors * regressors[..., -outputs:]) @ gains
+            return np.concatenate([errors, expected], axis=2)
+
+        drive = np.hstack([series.drive, np.nan_to_num(series.y), used])
+        both, limit = np.empty((members, len(drive), outputs + width)), STATE_LIMIT
+        for records, steps, real in series.batches:
+            first = np.pad(self.firsts[:, records, None], [(0, 0)] * 3 + [(outputs, 0)])
+            run = rollout(step, starting_at(first, members), drive[steps], limits=(-limit, limit))
+            both[:, steps[real]] = run.values[:, real]
+        return both
+
+    def _previous(self, series: Series, both: Array) -> Array:
+        previous = np.roll(both[..., self.gains.shape[2] :], 1, axis=1)
+        previous[:, series.begins] = self.firsts
+        return previous
+
+    def _slopes(self, series: Series, used: Array, both: Array) -> Array:
+        """The (c, T, p, size) slopes of the predictions, by carrying those of the expected state forward.
+
+        A step pushes only a few entries of those, which `linear_response` would hold as dense arrays.
+        """
         models, (members, width, outputs) = self.models, self.gains.shape
-        points = models.points(run.previous, series.drive)
-        features, moves = models.basis(points), models.basis.slopes(points, models.weights)[..., : models.fed]
-        state = np.zeros((members, width, self._vector().shape[1]))
-        slopes = np.empty((members, len(used), outputs, state.shape[2]))
-        by_weight, by_gain, by_first = self._split(state)
-        own_weights, own_gains = np.einsum("crrf->crf", by_weight), np.einsum("crrp->crp", by_gain)
-        record, errors = np.cumsum(series.begins) - 1, run.errors * used
-        with np.errstate(over="ignore", invalid="ignore"):
-            for time in range(len(used)):
-                if series.begins[time]:
-                    state[:] = 0
-                    by_first[:, :, record[time]] = np.eye(width)
-                state[:] = moves[:, time] @ state[:, -models.fed :]
-                own_weights += features[:, time, None]
-                np.multiply(state[:, :outputs], used[time, :, None], out=slopes[:, time])
-                for j in range(outputs):
-                    state -= self.gains[..., j, None] * slopes[:, time, j, None]
-                own_gains += errors[:, time, None]
-        slopes[np.isnan(slopes)] = 0
-        return np.clip(slopes, -SLOPE_LIMIT, SLOPE_LIMIT, out=slopes)
+        points = models.points(self._previous(series, both), series.drive)
+        features, moves = models.basis.linearised(points, models.weights, models.fed)
+        moves = np.pad(moves, [(0, 0)] * 3 + [(width - models.fed, 0)])
+        # Each step begins with the correction of the step before, unless it begins a record.
+        corrected = np.roll(used, 1, axis=0) & ~series.begins[:, None]
+        by_gains = moves[..., None] * (np.roll(both[..., :outputs], 1, axis=1) * corrected)[:, :, None, None]
+        moves[..., :outputs] -= moves @ self.gains[:, None] * corrected[:, None]
+
+        slopes = np.empty((members, len(used), outputs, self._vector().shape[1]))
+        for records, steps, real in series.batches:
+            state, moved = np.zeros((2, members, len(records), width, slopes.shape[3]))
+            self._split(state)[2][:, np.arange(len(records)), :, records] = np.eye(width)
+            own = [np.moveaxis(each, 1, 0)[steps.T].swapaxes(1, 2) for each in (moves, features, by_gains)]
+            turns = cycle([self._entries(state, moved), self._entries(moved, state)])
+            with np.errstate(over="ignore", invalid="ignore"):
+                for at, kept, move, feature, by_gain in zip(steps.T, real.T, *own, strict=True):
+                    old, new, own_weights, own_gains = next(turns)
+                    np.matmul(move, old, out=new)
+                    own_weights += feature[:, :, None]
+                    own_gains += by_gain
+                    slopes[:, at[kept]] = new[:, kept, :outputs]
+        return np.fmin(np.fmax(slopes, -SLOPE_LIMIT, out=slopes), SLOPE_LIMIT, out=slopes)
+
+    def _entries(self, old: Array, new: Array) -> tuple[Array, Array, Array, Array]:
+        """Two arrays of slopes, and views of the second: by each state's own weights, and by the gains."""
+        by_weight, by_gain, _ = self._split(new)
+        return old, new, np.einsum("...rrf->...rf", by_weight), by_gain
 
 
 def _joined(*parts: Array) -> Array:

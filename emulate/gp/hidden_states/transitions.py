@@ -24,9 +24,9 @@ class GivenWeights(Transition):
         if self._series.begins[time]:
             return _first_forecast(previous)
         models = self._models
-        features = models.basis(models.points(previous, self._series.drive[time]))
-        log_weight = 0.0 if self._log_weight is None else self._log_weight(features)
-        return Forecast(features @ models.weights.mT, models.shocks[:, None], log_weight)
+        points = models.points(previous, self._series.drive[time])
+        log_weight = 0.0 if self._log_weight is None else self._log_weight(models.basis(points))
+        return Forecast(models.function(points), models.shocks[:, None], log_weight)
 
 
 class IntegratedWeights(Transition):

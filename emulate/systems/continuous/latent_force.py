@@ -23,12 +23,8 @@ from emulate.labels.messages import listing, warn
 from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.state import storable
-from emulate.systems.continuous.model import (
-    ContinuousModel,
-    check_number,
-    hidden_channels,
-    require_measurements,
-)
+from emulate.systems.continuous.model import ContinuousModel, check_number, require_measurements
+from emulate.systems.records import hidden_channels
 
 # A parameter of the user's own equation is sought within this factor of its given value.
 SEARCH_FACTOR = 1e4

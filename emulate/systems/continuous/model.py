@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -19,7 +19,7 @@ from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.settings import check_count
 from emulate.systems.continuous.times import Clock, as_times, matching_rows
-from emulate.systems.model import MOST_VALUES, SeriesModel
+from emulate.systems.model import SeriesModel, refuse_huge
 from emulate.systems.records import LABELLED, Channels, times_of
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ class ContinuousModel(SeriesModel, ABC):
 
     def _predict(self, posterior: Smoothed, outputs: Channels, t: Any, noise: bool) -> Prediction:
         times, at = self._query(t)
-        _refuse_huge(len(at) * outputs.layout.size)
+        refuse_huge(len(at) * outputs.layout.size, "Ask for fewer times, places or draws at once.")
         with single_threaded():
             mean, variance = posterior.predict(at)
         return outputs.prediction(times, mean, variance + noise * posterior.noise)
@@ -185,7 +185,7 @@ class ContinuousModel(SeriesModel, ABC):
     ) -> Any:
         check_count("The number of draws", count)
         (times, at), rng = self._query(t), np.random.default_rng(seed)
-        _refuse_huge(count * len(at) * outputs.layout.size)
+        refuse_huge(count * len(at) * outputs.layout.size, "Ask for fewer times, places or draws at once.")
         with single_threaded():
             draws = posterior.sample(at, count, rng)
         if noise:
@@ -225,29 +225,9 @@ def check_number(name: str, value: Any, low: float = 0.0) -> None:
         raise InputError(f"{name} must be {kind}, or None to learn it; got {value!r}.")
 
 
-def hidden_channels(outputs: Channels, name: str, count: int) -> Channels:
-    """Channels for `count` quantities that were never measured, in the same family of types as `outputs`."""
-    layout, values = outputs.layout, np.zeros((1, count) if count > 1 else 1)
-    template: Any = values
-    if layout.container.tabular:
-        table = pd.DataFrame(values).add_prefix(f"{name}_")
-        template = table if count > 1 else table.iloc[:, 0].rename(name)
-    elif layout.container.kind != "array":
-        template = xr.DataArray(values, dims=[layout.dim, f"{name}_number"][: values.ndim], name=name)
-    return replace(outputs, layout=replace(Channels.of(template).layout, dim=layout.dim))
-
-
 _DOTS = {"linewidth": 0, "marker": ".", "markersize": 2}
 
 
 def _along(times: pd.Index, values: Array) -> xr.DataArray:
     times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
     return xr.DataArray(values, [("time", times.values)])
-
-
-def _refuse_huge(values: int) -> None:
-    if values > MOST_VALUES:
-        raise InputError(
-            f"The result would hold {values:,} values, past the limit of {MOST_VALUES:,}. Ask for fewer "
-            "times, places or draws at once."
-        )

@@ -1,18 +1,16 @@
-"""Sparse Gaussian processes with different hyperparameters, evaluated side by side.
+"""Sparse Gaussian processes with different hyperparameters: how they are drawn, and what they hold.
 
 Shapes: c members, m points, p regressors, n inducing points, k outputs, and b = p + 1 + n basis functions.
 Regressors and outputs are standardised.
 """
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.dynamics.basis import InducingBasis
 from emulate.gp.fitting import fit_model
-from emulate.gp.kernels import KERNELS
-from emulate.gp.likelihood import inverse_cholesky
 from emulate.gp.selection import informative_rows
 from emulate.gp.settings import GP
 from emulate.state import storable
@@ -69,18 +67,16 @@ class Committee:
         rates[1:] /= between(LENGTHS)[1:]
 
         points = min(points, len(rows))
-        centres, whitening = np.empty((size, points, x.shape[1])), np.empty((size, points, points))
-        for member, own in enumerate(rates):
+        chosen = []
+        for own in rates:
             model = replace(guess, geometry=replace(guess.geometry, log_rates=np.log(own[moving] * span)))
-            centres[member] = x[rows[np.resize(informative_rows(model, x[rows], points), points)]] * own
-            correlation = model.kernel(centres[member], centres[member])
-            whitening[member] = inverse_cholesky(correlation + JITTER * np.eye(points)).T
+            chosen.append(rows[np.resize(informative_rows(model, x[rows], points), points)])
+        basis = InducingBasis.on(x[np.array(chosen)], kernel, _lengths(rates), JITTER)
         spreads = np.full((size, y.shape[1], x.shape[1] + 1 + points), FIRST_AMPLITUDE)
         spreads[..., : x.shape[1]], spreads[..., x.shape[1]] = between(SLOPES)[..., None], 1
         least = np.resize(LEAST_AMPLITUDES, size)
-        return cls(
-            kernel, rates, centres, whitening, np.zeros_like(spreads), spreads, least, between(TEMPERS)[:, 0]
-        )
+        tempers = between(TEMPERS)[:, 0]
+        return cls(kernel, rates, basis.centres, basis.whitener, 0 * spreads, spreads, least, tempers)
 
     def __len__(self) -> int:
         return len(self.rates)
@@ -101,23 +97,12 @@ class Committee:
         """Where the process's weights lie among a member's."""
         return slice(self.rates.shape[1] + 1, None)
 
-    def __call__(self, x: Array) -> Array:
-        """The (c, m, k) values of each member at its own regressors (c, m, p)."""
-        width = x.shape[2]
-        correlation = KERNELS[self.kernel](x * self.rates[:, None], self.centres)
-        return x @ self.weights[..., :width].mT + self.weights[:, None, :, width] + correlation @ self._pulls
+    @property
+    def basis(self) -> InducingBasis:
+        return InducingBasis(self.kernel, _lengths(self.rates), self.centres, self.whitening)
 
-    def linearised(self, x: Array, count: int) -> tuple[Array, Array]:
-        """The basis (c, m, b), and the slopes (c, m, k, count) along the first `count` regressors."""
-        features = x * self.rates[:, None]
-        correlation, slope = KERNELS[self.kernel].with_slope(features, self.centres)
-        basis = np.concatenate([x, np.ones_like(x[..., :1]), correlation @ self.whitening], axis=2)
-        moments = self._pulls[..., None] * self.centres[:, :, None, :count]
-        towards = (slope @ moments.reshape(*moments.shape[:2], -1)).reshape(*x.shape[:2], *moments.shape[2:])
-        bent = (slope @ self._pulls)[..., None] * features[:, :, None, :count] - towards
-        return basis, 2 * bent * self.rates[:, None, None, :count] + self.weights[:, None, :, :count]
 
-    @cached_property
-    def _pulls(self) -> Array:
-        """The (c, n, k) weights on the correlations themselves."""
-        return self.whitening @ self.weights[..., self.nonlinear].mT
+def _lengths(rates: Array) -> Array:
+    """A regressor that never varied has no rate, and so an infinite length."""
+    with np.errstate(divide="ignore"):
+        return 1 / rates[:, None]

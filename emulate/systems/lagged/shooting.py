@@ -3,100 +3,30 @@
 Shapes: c members, m segments of T steps, k outputs, and w = k · b weights. All values are standardised.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
 
 from emulate.arrays import Array, blocks
+from emulate.gp.dynamics.gauss_newton import TOLERANCE, Quadratic, Schedule
 from emulate.gp.dynamics.moments import linear_response
-from emulate.gp.dynamics.rollout import rollout, starting_at
 from emulate.progress import progress
 from emulate.systems.lagged.committee import Committee
-from emulate.systems.lagged.lags import Lags, windows
+from emulate.systems.lagged.lags import Lags
+from emulate.systems.lagged.segments import LIMIT, Segments
 from emulate.systems.records import Record
 
-# Simulations are held within this many standard deviations, and their derivatives within the second.
-LIMIT, RESPONSE_LIMIT = 100.0, 1e6
+# The derivatives of an unstable simulation are held here.
+RESPONSE_LIMIT = 1e6
 MOST_AMPLITUDE = 100.0
 LEAST_NOISE = 1e-10
 GROWTH = 4
 EARLY_ITERATIONS, LAST_ITERATIONS = 3, 10
-TRIALS = 4
-TOLERANCE = 0.05
+SCHEDULE = Schedule(trials=4, eased=1 / 8, stiffened=10, relative=True)
 BLOCK_VALUES = 2**21
-
-
-@dataclass(frozen=True, eq=False)
-class Segments:
-    """Stretches of the records, each to be simulated from the outputs measured before it."""
-
-    past: Array  # (m, lags, k), or (c, m, lags, k)
-    drive: Array  # (m, T, a)
-    targets: Array  # (m, T, k), NaN in gaps and past a record's end
-    colour: Array | float = 0.0  # (k,) how much of each error is expected to carry over to the next step
-
-    @classmethod
-    def cut(cls, records: list[Record], lags: Lags, horizon: int) -> "Segments":
-        """Segments of `horizon` steps. Gaps in the past of one are interpolated."""
-        parts, beyond = [], ((0, horizon), (0, 0))
-        for record in records:
-            if len(first := starts(record, lags, horizon)):
-                past = windows(_interpolated(record.y), lags.outputs)[first - lags.outputs]
-                drive = windows(np.pad(lags.drive(record.u), beyond, mode="edge"), horizon)[first]
-                targets = windows(np.pad(record.y, beyond, constant_values=np.nan), horizon)[first]
-                parts.append((past, drive, targets))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def __getitem__(self, rows: slice) -> "Segments":
-        return Segments(self.past[rows], self.drive[rows], self.targets[rows], self.colour)
-
-    @property
-    def counts(self) -> Array:
-        """How often each output is measured, and at least one."""
-        return np.maximum((~np.isnan(self.targets)).sum(axis=(0, 1)), 1)
-
-    def simulate(self, committee: Committee, measured: Array | None = None) -> Array:
-        """The (c, m, T, k) outputs of every member."""
-        past = starting_at(self.past, len(committee))
-        return rollout(committee, past, self.drive, measured=measured, limits=(-LIMIT, LIMIT)).values
-
-    def linearised(self, committee: Committee, values: Array) -> tuple[Array, Array]:
-        """Along simulated `values`: the basis (c, m, T, b), and the slopes (c, m, T, k, lags · k)."""
-        lags, shape = self.past.shape[-2], values.shape[:3]
-        whole = np.concatenate([starting_at(self.past, len(values)).values, values], axis=2)
-        earlier = windows(whole, lags)[:, :, :-1].reshape(*shape, -1)
-        x = np.concatenate([earlier, np.broadcast_to(self.drive, (*shape, self.drive.shape[2]))], axis=3)
-        basis, slopes = committee.linearised(x.reshape(len(x), -1, x.shape[3]), earlier.shape[3])
-        return basis.reshape(*shape, -1), slopes.reshape(*values.shape, -1) * (np.abs(values) < LIMIT)[
-            ..., None
-        ]
-
-    def errors(self, values: Array) -> Array:
-        """Measured less simulated, less what carries over from the step before; zero in the gaps."""
-        return self.whitened((np.nan_to_num(self.targets) - values)[..., None])[..., 0]
-
-    def whitened(self, series: Array) -> Array:
-        """The new part of each measured step of (c, m, T, k, j) series, which are overwritten."""
-        measured = ~np.isnan(self.targets)[..., None]
-        series *= measured
-        if np.any(self.colour):
-            colour, follows = np.reshape(self.colour, (-1, 1)), np.roll(measured, 1, axis=1)
-            follows[:, 0] = False
-            series[:, :, 1:] -= colour * series[:, :, :-1]
-            series *= measured * np.where(follows, 1, np.sqrt(1 - colour**2))
-        return series
-
-
-def starts(record: Record, lags: Lags, horizon: int) -> Array:
-    """The steps at which segments start: as early as can be, but always right after a measurement."""
-    possible = np.flatnonzero(~np.isnan(record.y[:-1]).all(axis=1)) + 1
-    chosen, time = [], lags.span
-    while (at := np.searchsorted(possible, time)) < len(possible):
-        chosen.append(possible[at])
-        time = possible[at] + horizon
-    return np.array(chosen, dtype=int)
 
 
 class Trained(NamedTuple):
@@ -136,20 +66,18 @@ def train(committee: Committee, segments: Segments, iterations: int) -> Trained:
         noise = np.maximum((errors**2).sum(axis=(1, 2)) / counts, LEAST_NOISE) * persistence
         if not committee.weights.any():
             noise = 0.01 * noise  # Untrained members' errors are the whole signal, not noise.
-        curvature, pull = _normal_equations(committee, segments, values, noise)
-        spreads, shape = committee.spreads.reshape(len(committee), -1), committee.weights.shape
-        strengths, axes = np.linalg.eigh(spreads[:, :, None] * curvature * spreads[:, None])
-        strengths = np.maximum(strengths, 0)
-        descent = spreads * pull - committee.weights.reshape(spreads.shape) / spreads
-        moves = _Moves(spreads[:, :, None] * axes, (descent[:, None] @ axes)[:, 0], strengths)
-        aim = committee.weights + moves.of(np.arange(len(committee)), 0 * damping).reshape(shape)
-        committee, gains = _descend(committee, segments, values, noise, moves, damping)
-        determined = (axes**2 @ (strengths / (1 + strengths))[..., None]).reshape(shape)
-        committee = _with_amplitudes(committee, aim, determined)
+        point, spreads = (each.reshape(len(committee), -1) for each in (committee.weights, committee.spreads))
+        quadratic = Quadratic.about(point, spreads, *_normal_equations(committee, segments, values, noise))
+        simulate, misfit = partial(_simulated, committee, segments), partial(_misfit, segments, noise)
+        point, gains = quadratic.descend(simulate, misfit, values, damping, SCHEDULE)
+        root, shape = quadratic.root(), committee.weights.shape
+        aim = quadratic.point + spreads * (root @ (root.mT @ quadratic.descent[..., None]))[..., 0]
+        determined = np.maximum(1 - np.vecdot(root, root), 0).reshape(shape)
+        committee = replace(committee, weights=point.reshape(shape))
+        committee = _with_amplitudes(committee, aim.reshape(shape), determined)
         if gains.max() < TOLERANCE:
             break
-    roots = moves.axes / np.sqrt(1 + strengths)[:, None]
-    return Trained(committee, roots, determined.sum(axis=2) * persistence / counts)
+    return Trained(committee, spreads[..., None] * root, determined.sum(axis=2) * persistence / counts)
 
 
 def correlation_time(errors: Array) -> Array:
@@ -158,18 +86,6 @@ def correlation_time(errors: Array) -> Array:
     products = signal.fftconvolve(series, series[:, ::-1], axes=1)[:, series.shape[1] - 1 :]
     positive = np.logical_and.accumulate(products > 0, axis=1)
     return np.maximum(2 * (products * positive).sum(axis=1) / (products[:, 0] + 1e-300) - 1, 1)
-
-
-class _Moves(NamedTuple):
-    """The Gauss-Newton step, along axes on which the prior and the curvature are both diagonal."""
-
-    axes: Array
-    descent: Array
-    strengths: Array
-
-    def of(self, members: Array, damping: Array) -> Array:
-        lengths = self.descent[members] / (self.strengths[members] + 1 + damping[members, None])
-        return (self.axes[members] @ lengths[..., None])[..., 0]
 
 
 def _normal_equations(
@@ -191,32 +107,13 @@ def _normal_equations(
     return curvature, pull
 
 
-def _descend(
-    committee: Committee, segments: Segments, values: Array, noise: Array, moves: _Moves, damping: Array
-) -> tuple[Committee, Array]:
-    """Move each member downhill, damping its step until that succeeds. Updates `values` and `damping`."""
+def _simulated(committee: Committee, segments: Segments, members: Array, points: Array) -> Array:
+    weights = points.reshape(-1, *committee.weights.shape[1:])
+    return segments.simulate(replace(committee[members], weights=weights))
 
-    def height(members: Committee, simulated: Array, variance: Array) -> Array:
-        misfit = ((segments.errors(simulated) ** 2).sum(axis=(1, 2)) / variance).sum(axis=1)
-        return 0.5 * (misfit + ((members.weights / members.spreads) ** 2).sum(axis=(1, 2)))
 
-    before, gains = height(committee, values, noise), np.zeros(len(committee))
-    weights, waiting = committee.weights.copy(), np.arange(len(committee))
-    for _ in range(TRIALS):
-        trial = committee[waiting]
-        trial = replace(
-            trial, weights=trial.weights + moves.of(waiting, damping).reshape(trial.weights.shape)
-        )
-        simulated = segments.simulate(trial)
-        gained = before[waiting] - height(trial, simulated, noise[waiting])
-        better = gained > 0
-        moved = waiting[better]
-        weights[moved], values[moved], gains[moved] = trial.weights[better], simulated[better], gained[better]
-        damping[waiting] = np.where(better, damping[waiting] / 8, np.maximum(10 * damping[waiting], 1))
-        if not len(waiting := waiting[gained < -TOLERANCE]):
-            break
-    gains[waiting] = np.inf  # They have yet to find a step short enough.
-    return replace(committee, weights=weights), gains
+def _misfit(segments: Segments, noise: Array, members: Array, values: Array) -> Array:
+    return ((segments.errors(values) ** 2).sum(axis=(1, 2)) / noise[members]).sum(axis=1)
 
 
 def _with_amplitudes(committee: Committee, weights: Array, determined: Array) -> Committee:
@@ -228,12 +125,3 @@ def _with_amplitudes(committee: Committee, weights: Array, determined: Array) ->
     spreads = committee.spreads.copy()
     spreads[..., part] = amplitudes[..., None]
     return replace(committee, spreads=spreads)
-
-
-def _interpolated(y: Array) -> Array:
-    """Outputs that a record never measures are put at their mean, which is zero."""
-    steps, filled = np.arange(len(y)), np.zeros_like(y)
-    for column, known in enumerate(~np.isnan(y.T)):
-        if known.any():
-            filled[:, column] = np.interp(steps, steps[known], y[known, column])
-    return filled

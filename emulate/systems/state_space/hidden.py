@@ -4,18 +4,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import signal
 
 from emulate.arrays import Array
 from emulate.gp.dynamics.moment_filter import Gaussians
 from emulate.gp.dynamics.moments import Matched, match_moments
 from emulate.gp.dynamics.rollout import rollout, starting_at, widened
-from emulate.gp.hidden_states.candidates import Shape, find_start
+from emulate.gp.hidden_states.candidates import find_start
+from emulate.gp.hidden_states.guesses import Shape
 from emulate.gp.hidden_states.learners import DRAWS, Learner
 from emulate.gp.hidden_states.models import Models, Series
 from emulate.labels.messages import warn
 from emulate.state import storable
-from emulate.systems.records import Record
+from emulate.systems.drift import Drift
+from emulate.systems.model import PATHS, furthest
+from emulate.systems.records import Record, standard_units
 from emulate.systems.state_space.filtering import StateSystem, anchor_steps, mixed, variances
 
 LEAST_SWEEPS, MOST_SWEEPS = 2, 60
@@ -47,10 +49,13 @@ class HiddenSystem(StateSystem):
     # The error that simulations have beyond the spread of their paths: (k,) variances and autocorrelations.
     discrepancy: Array
     persistence: Array
+    drift: Drift | None = None
+    seen: Array | None = None  # (2, k) the range of the outputs in training
 
     @classmethod
     def learn(cls, records: list[Record], plan: Plan, rng: np.random.Generator) -> Self:
-        u_scale, y_scale = _scale([each.u for each in records]), _scale([each.y for each in records])
+        u_scale = standard_units([each.u for each in records])
+        y_scale = standard_units([each.y for each in records])
         drives = [_drive(each.u, plan.shape.augmented) for each in records]
         series = Series(
             _standard(np.vstack(drives), u_scale),
@@ -100,8 +105,27 @@ class HiddenSystem(StateSystem):
         errors = np.nan_to_num(y - mean)
         persistence = (errors[1:] * errors[:-1]).sum(axis=0) / ((errors**2).sum(axis=0) + 1e-300)
         discrepancy = np.maximum(shares @ free_errors - variance.mean(axis=0), 0)
-        shares = np.repeat(shares, DRAWS) / DRAWS
-        return replace(self, shares=shares, limits=limits, discrepancy=discrepancy, persistence=persistence)
+        drift = Drift.beyond((y - mean)[: len(parts[0][1])], np.median(variance, axis=0) + discrepancy)
+        return replace(
+            self,
+            shares=np.repeat(shares, DRAWS) / DRAWS,
+            limits=limits,
+            discrepancy=discrepancy,
+            persistence=persistence,
+            drift=drift,
+            seen=self.y_scale[0] + self.y_scale[1] * seen,
+        )
+
+    def paths(self, u: Array, initial: Array, count: int, rng: np.random.Generator) -> Array:
+        """A few runaway paths would swamp the mean, so none passes the training range far ahead of most."""
+        if self.seen is None:
+            return super().paths(u, initial, count, rng)
+        draws = super().paths(u, initial, max(count, PATHS // 4), rng)
+        median = np.median(draws, axis=0)
+        reach = furthest(draws - median)
+        return np.clip(
+            draws[:count], np.minimum(self.seen[0], median - reach), np.maximum(self.seen[1], median + reach)
+        )
 
     @property
     def augmented(self) -> bool:
@@ -146,7 +170,7 @@ class HiddenSystem(StateSystem):
         (count, width), (centre, scale) = states.shape, self.y_scale
         shocks = rng.standard_normal((count, 1, len(drive), width)) * np.sqrt(own.shocks)[:, None, None]
         run = rollout(
-            lambda regressors: own.basis(regressors[..., width - own.fed :]) @ own.weights.mT,
+            lambda regressors: own.function(regressors[..., width - own.fed :]),
             starting_at(states[:, None, None], count),
             drive[None],
             shocks=shocks,
@@ -159,10 +183,9 @@ class HiddenSystem(StateSystem):
                 f"{held:.0%} of the paths were held at the edge of the training outputs, since the model "
                 "drifts. If the system really leaves that range, model the differences of y."
             )
-        for j, (variance, memory) in enumerate(zip(self.discrepancy, self.persistence, strict=True)):
-            y[..., j] += signal.lfilter(
-                [np.sqrt(variance * (1 - memory**2))], [1, -memory], rng.standard_normal(y.shape[:2])
-            )
+        y += Drift(self.discrepancy, self.persistence).paths(count, len(u), rng, settled=False)
+        if self.drift is not None:
+            y += self.drift.paths(count, len(u), rng)
         return centre + scale * rng.normal(y, np.sqrt(own.noise)[:, None])
 
     def _reported(self, belief: Gaussians) -> tuple[Array, Array]:
@@ -184,14 +207,6 @@ class HiddenSystem(StateSystem):
 def _drive(u: Array, augmented: bool) -> Array:
     """The input that acts on each step's state. Outputs that are states feel an input one step later."""
     return u if augmented else np.vstack([u[:1], u[:-1]])
-
-
-def _scale(parts: list[Array]) -> Array:
-    values = np.vstack(parts)
-    centre, spread = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    # A constant column is in units of its own size, not of its round-off.
-    spread = np.where(spread > 1e-12 * np.abs(centre), spread, np.where(centre, np.abs(centre), 1))
-    return np.stack([centre, spread])
 
 
 def _standard(values: Array, scale: Array) -> Array:

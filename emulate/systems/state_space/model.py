@@ -9,16 +9,16 @@ import numpy as np
 from emulate.errors import InputError
 from emulate.gp.dynamics.basis import BASES
 from emulate.gp.dynamics.surfaces import require_surfaces
-from emulate.gp.hidden_states.candidates import Shape
+from emulate.gp.hidden_states.guesses import Shape
 from emulate.gp.hidden_states.learners import LEARNERS
 from emulate.gp.settings import GP
 from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.settings import check_choice, check_count
 from emulate.state import storable
-from emulate.systems.continuous.model import hidden_channels
-from emulate.systems.model import DrivenModel, read_training
-from emulate.systems.records import Channels, Record, times_of
+from emulate.systems.model import DrivenModel
+from emulate.systems.reading import read_training
+from emulate.systems.records import Channels, Record, hidden_channels, times_of
 from emulate.systems.state_space.filtering import StateSystem
 from emulate.systems.state_space.hidden import HiddenSystem, Plan
 from emulate.systems.state_space.observed import ObservedSystem, StateRecord

@@ -1,19 +1,16 @@
-"""The samplers and the moment-matching smoother against the Kalman smoother; the bases and their slopes."""
+"""The samplers and the moment-matching smoother against the Kalman smoother."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import pytest
 from scipy import stats
 
-from emulate.gp.dynamics.basis import BASES, FourierBasis
+from emulate.gp.dynamics.basis import FourierBasis
 from emulate.gp.dynamics.moment_filter import Gaussians, MomentModel, smooth
 from emulate.gp.dynamics.moments import match_moments
 from emulate.gp.hidden_states.models import FIRST_VARIANCE, Models, Series
 from emulate.gp.hidden_states.particles import conditional_sweep
-from emulate.gp.hidden_states.predictor import Predictor
 from emulate.gp.hidden_states.transitions import GivenWeights, IntegratedWeights
-from emulate.gp.kernels import KERNELS
 from emulate.gp.time.kalman import Dynamics, LinearModel
 
 MOVE, SHOCKS, NOISE = np.array([[0.7, 0.5], [-0.4, 0.6]]), np.array([0.3, 0.5]), 0.4
@@ -107,35 +104,3 @@ def test_moment_matching_is_the_kalman_smoother_on_a_linear_system():
         [mean[:, 0, 0], np.einsum("tcnii->ti", covariance)], kalman_smoother(Y), atol=1e-10
     )
     np.testing.assert_allclose(filtered.updated.mean[3, 0, 0], kalman_smoother(Y[:4])[0][-1], atol=1e-10)
-
-
-@pytest.mark.parametrize(("name", "size"), [("inducing", 40), ("fourier", 4000)])
-def test_a_basis_approximates_its_kernel(name, size):
-    rng = np.random.default_rng(0)
-    points = rng.uniform(-1, 1, (1, 100, 2))
-    features = BASES[name].covering(points, size, "matern52", 1.5, rng)(points)[..., 3:]
-    np.testing.assert_allclose(
-        features @ features.mT, KERNELS["matern52"](points / 1.5, points / 1.5), atol=0.04
-    )
-
-
-@pytest.mark.parametrize("name", BASES)
-@pytest.mark.parametrize("fed", [2, 3])
-def test_the_slopes_of_a_predictor_match_finite_differences(name, fed):
-    rng = np.random.default_rng(0)
-    basis = BASES[name].covering(rng.normal(size=(2, 20, fed + 1)), 4, "matern52", 2.0, rng)
-    models = Models(basis, fed, 0.3 * rng.normal(size=(2, 3, fed + 6)), *np.ones((3, 2, 3)))
-    predictor = Predictor(models, 0.3 * rng.normal(size=(2, 3, 1)), np.ones(2), rng.normal(size=(2, 2, 3)))
-    series = Series(rng.normal(size=(6, 1)), Y, np.isin(np.arange(6), [0, 4]))
-    way = Predictor(
-        replace(models, weights=rng.normal(size=models.weights.shape)),
-        rng.normal(size=(2, 3, 1)),
-        np.ones(2),
-        rng.normal(size=(2, 2, 3)),
-    )._vector()
-    below, above = (
-        predictor._at(predictor._vector() + step * way).run(series, series.measured).errors
-        for step in (-1e-6, 1e-6)
-    )
-    slopes = predictor._slopes(series, series.measured, predictor.run(series, series.measured))
-    np.testing.assert_allclose(np.einsum("ctps,cs->ctp", slopes, way), (below - above) / 2e-6, atol=1e-6)

@@ -177,6 +177,17 @@ def test_validation_is_by_free_runs_with_single_steps_beside_it(emulator):
     assert (emulator.validate(folds=2).scores["nrmse"] < 0.1).all()
 
 
+@pytest.mark.parametrize("transform", [None, "log"])
+def test_cross_validation_starts_each_run_from_its_own_first_state(transform):
+    first = tuple(np.random.default_rng(0).uniform([[1], [1.5]], [[1.6], [2.5]], (2, 10)))
+    y = simulate(X, PUSH, first)[["upper", "lower"]].assign_coords(run=np.arange(10) + 100)
+    x, push = X.set_axis(y.indexes["run"]), PUSH.assign_coords(run=y.run)
+    emulator = fit(y, push, x=x, transitions=40, options={"transform": transform})
+    check = emulator.validate(folds=2, initial=y.isel(year=0, run=slice(None, None, -1)))
+    # From emulated first states, the error in "lower" is above 0.5.
+    assert (check.scores["nrmse"] < 0.05).all()
+
+
 def test_derive_save_and_add_runs(emulator, tmp_path):
     push = forcing(8, 12)
     truth = simulate(NEW, push)["lower"].sum("year")
@@ -208,6 +219,7 @@ def test_derive_save_and_add_runs(emulator, tmp_path):
             "lacks finite values for 'lower'",
         ),
         (lambda e: e.predict(NEW, forcing=forcing(0), initial=Y), "first time alone"),
+        (lambda e: em.Emulator("pca").fit(X, Y).validate(initial=Y.isel(year=0)), "Dynamic"),
         (lambda e: e.under(PUSH), "one forcing for all"),
         (lambda e: e.derive(lambda y: y.mean("year")).predict(NEW, forcing=forcing(0, 9)), "scenario first"),
         (lambda e: fit(push=PUSH[1:]), "lacks or repeats the times 2000"),

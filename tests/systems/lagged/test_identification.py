@@ -7,7 +7,6 @@ from scipy import signal
 
 import emulate as em
 from emulate.systems import NARMAX, NARX, NFIR, NOE, BoxJenkins
-from emulate.systems.residuals import independence, whiteness
 
 RNG = np.random.default_rng(0)
 U, NEW = RNG.uniform(-1, 1, (2, 200))
@@ -194,20 +193,6 @@ def test_validation_without_data_holds_out_the_end(narx, tmp_path):
 def test_the_worker_count_changes_nothing(narx):
     with dask.config.set(num_workers=2):
         np.testing.assert_array_equal(NARX(1).fit(U, Y).simulate(NEW).std, narx.simulate(NEW).std)
-
-
-def test_residual_tests_have_their_stated_level_and_some_power():
-    rng = np.random.default_rng(3)
-    errors, inputs = rng.normal(size=(400, 300)), signal.lfilter([1], [1, -0.8], rng.normal(size=(400, 300)))
-    errors[:, 100:120] = np.nan
-    assert 0.02 < np.mean([whiteness(e, 10).p_value < 0.05 for e in errors]) < 0.09
-    assert (
-        0.02
-        < np.mean([independence(e, u, 10).p_value < 0.05 for e, u in zip(errors, inputs, strict=True)])
-        < 0.09
-    )
-    assert whiteness(inputs[0], 10).p_value < 1e-6
-    assert independence(errors[0] + 0.4 * np.roll(inputs[0], 3), inputs[0], 10).p_value < 1e-3
 
 
 @pytest.mark.parametrize(

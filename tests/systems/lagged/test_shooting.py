@@ -5,7 +5,8 @@ import pytest
 
 from emulate.systems.lagged.committee import Committee
 from emulate.systems.lagged.lags import Lags, complete
-from emulate.systems.lagged.shooting import Segments, _normal_equations, correlation_time
+from emulate.systems.lagged.segments import Segments
+from emulate.systems.lagged.shooting import _normal_equations, correlation_time
 from emulate.systems.records import Record
 
 

@@ -6,19 +6,16 @@ import pytest
 from scipy import signal
 
 import emulate as em
-from emulate.gp.hidden_states import candidates
+from emulate.gp.hidden_states import candidates, guesses
 from emulate.systems import StateSpace
 
 
 @pytest.fixture(autouse=True)
 def short_search(monkeypatch):
-    for name, value in {
-        "ITERATIONS": 10,
-        "LINEAR_ITERATIONS": 5,
-        "FINAL_ITERATIONS": 3,
-        "FILTERS": 20,
-    }.items():
+    for name, value in {"FIRST_ITERATIONS": 5, "ITERATIONS": 5, "FINAL_ITERATIONS": 3}.items():
         monkeypatch.setattr(candidates, name, value)
+    monkeypatch.setattr(guesses, "LINEAR_ITERATIONS", 5)
+    monkeypatch.setattr(guesses, "FILTERS", 20)
 
 
 def bent(x, u):
@@ -60,7 +57,7 @@ def test_an_unknown_output_function_is_learned_from_several_records_with_gaps(tm
     clean = np.tanh(2 * signal.lfilter([0, 0.3], [1, -0.7], u))
     y = pd.Series(clean + 0.05 * rng.normal(size=300), u.index, name="flow")
     y.iloc[[3, 50, 51, 202]] = np.nan
-    model = StateSpace(1, features=12, sweeps=4).fit([u[:100], u[100:200]], [y[:100], y[100:200]])
+    model = StateSpace(1, features=12, sweeps=6).fit([u[:100], u[100:200]], [y[:100], y[100:200]])
     u, y, clean = u[200:], y[200:], clean[200:]
     run = model.simulate(u, initial=y[:5])
     assert run.mean.index.equals(u.index)
@@ -137,3 +134,12 @@ def test_paths_that_are_held_at_the_training_range_are_reported():
     model.system_.limits[..., 0] = [[-0.5], [0.5]]
     with pytest.warns(em.DataWarning, match="held at the edge"):
         model.simulate(u)
+
+
+def test_a_few_runaway_members_do_not_carry_the_mean_away():
+    u = np.random.default_rng(0).normal(size=80)
+    y = signal.lfilter([0, 1], [1, -0.7], u + 0.1 * np.roll(u, 40))
+    model = StateSpace(1, features=4, sweeps=2).fit(u, y)
+    model.system_.shares[:] = 1 / len(model.system_.shares)
+    model.system_.models.weights[:4, -1, 0] = 1.5
+    assert (model.simulate(u, initial=y[:5]).mean - y).std() < 0.4 * y.std()

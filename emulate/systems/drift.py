@@ -1,0 +1,76 @@
+"""Slow disturbances, of which one record shows only a part.
+
+A fit takes the record's own level for the truth, so later errors are larger than its residuals wherever
+those wander. Shapes: T steps, k outputs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal, special
+
+from emulate.arrays import Array
+from emulate.gp.kernels import KERNELS
+from emulate.state import storable
+
+BLOCKS, LEAST_BLOCKS = 24, 6
+# Slow noise may be rough, as a random walk is, or smooth, as a trend is.
+SLOW_KERNELS = ("matern12", "matern32")
+LENGTHS = (1 / 9, 1 / 3, 1.0, 3.0)  # in lengths of the record
+# That of a straight line which goes on. More would be extrapolating a curve.
+MOST_EXCESS = 12.0
+# The share of the blocks' variance that is slow has a uniform prior, summed over even steps of its logit.
+SHARES = special.expit(np.arange(-4.0, 9.0))
+PRIOR = np.tile(SHARES * (1 - SHARES), len(SLOW_KERNELS) * len(LENGTHS))
+
+
+@storable("drift")
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """A first-order autoregression for each output."""
+
+    variance: Array  # (k,)
+    persistence: Array  # (k,) from one step to the next
+
+    @classmethod
+    def beyond(cls, residuals: Array, variance: Array) -> "Drift":
+        """What the next record adds to errors of this `variance` (k,), given residuals (T, k) with gaps.
+
+        A flexible fit shrinks its residuals, so only their shape is used, and not their size.
+        """
+        excess = np.array([_relative_excess(each[~np.isnan(each)]) for each in residuals.T])
+        return cls(excess * variance, np.full(len(excess), np.exp(-1 / max(len(residuals), 1))))
+
+    def paths(self, count: int, steps: int, rng: np.random.Generator, settled: bool = True) -> Array:
+        """(count, T, k) draws, which grow from zero unless they are `settled`."""
+        paths = np.empty((count, steps, len(self.variance)))
+        for at, (variance, memory) in enumerate(zip(self.variance, self.persistence, strict=True)):
+            shocks = np.sqrt(variance * (1 - memory**2)) * rng.standard_normal((count, steps))
+            if settled:
+                shocks[:, :1] /= np.sqrt(1 - memory**2)
+            paths[..., at] = signal.lfilter([1], [1, -memory], shocks)
+        return paths
+
+
+def _relative_excess(residuals: Array) -> float:
+    """By what share of their variance the next as many residuals will exceed these, about their mean.
+
+    Means of blocks are white noise plus a slow process. Its roughness, length and share, the level and
+    the scale are all integrated out.
+    """
+    count = min(BLOCKS, len(residuals))
+    if count < LEAST_BLOCKS or not np.ptp(residuals):
+        return 0.0
+    residuals = (residuals - residuals.mean()) / np.ptp(residuals)
+    means = np.array([block.mean() for block in np.array_split(residuals, count)])
+    times, shares = np.arange(2.0 * count)[:, None] / count, SHARES[:, None, None]
+    slow = [KERNELS[name](times[:count] / each, times / each) for name in SLOW_KERNELS for each in LENGTHS]
+    covariances = np.concatenate([shares * each + (1 - shares) * np.eye(*each.shape) for each in slow])
+    seen, coming = np.split(covariances, 2, axis=2)
+    precision = np.linalg.inv(seen)
+    level = precision.sum(axis=1)
+    squares = precision @ means @ means - (level @ means) ** 2 / level.sum(axis=1) + 1e-300
+    evidence = -0.5 * (np.linalg.slogdet(seen)[1] + np.log(level.sum(axis=1)) + (count - 1) * np.log(squares))
+    expected = squares / (count - 3) * (1 + (seen - 2 * coming).mean(axis=(1, 2)))
+    excess = np.average(expected, weights=PRIOR * np.exp(evidence - evidence.max())) - means.var()
+    return float(np.clip(excess / residuals.var(), 0, MOST_EXCESS))
