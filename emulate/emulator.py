@@ -10,7 +10,7 @@ import pandas as pd
 
 from emulate.arrays import Array, Seed
 from emulate.diagnostics import stepwise, trials
-from emulate.diagnostics.scope import counted
+from emulate.diagnostics.wording import counted
 from emulate.errors import InputError
 from emulate.labels import modelfile
 from emulate.labels.constraints.imposing import constrained

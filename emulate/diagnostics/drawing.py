@@ -37,6 +37,7 @@ def panels(count: int, columns: int = 3, height: float = 2.8, **options: Any) ->
     axes = list(figure.subplots(rows, used, squeeze=False, **options).flat)
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
+        entitle(ax)
         ax.tick_params(labelsize=8)
         ax.ticklabel_format(scilimits=(-4, 5))
         for ruler in (ax.xaxis, ax.yaxis):
@@ -66,9 +67,16 @@ def plain(text: Any) -> str:
 
 def label(ax: Axes, title: Any = None, x: Any = None, y: Any = None) -> None:
     """Set those of the title and axis labels that are given, as plain text."""
-    for write, text, size in ((ax.set_title, title, 10), (ax.set_xlabel, x, 9), (ax.set_ylabel, y, 9)):
+    if title is not None:
+        entitle(ax, title)
+    for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
         if text is not None:
-            write(plain(text), fontsize=size)
+            write(plain(text), fontsize=9)
+
+
+def entitle(ax: Axes, *lines: Any) -> None:
+    """Set the title at a fixed height. To find one, Matplotlib would lay out all the ticks again."""
+    ax.set_title("\n".join(map(plain, lines)), fontsize=10, y=1)
 
 
 def with_units(values: xr.DataArray) -> str:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from emulate.diagnostics.drawing import draw_bars, draw_series, label, plain, positions, with_units
+from emulate.diagnostics.drawing import draw_bars, draw_series, entitle, label, positions, with_units
 from emulate.labels.grids import describe_axis
 
 # More cells than this along an axis, or points in all, would share pixels.
@@ -38,7 +38,7 @@ def draw_field(
     lines = [with_units(field) if title is None else title]
     if others:
         lines.append(f"mean over {', '.join(map(str, others))}")
-    ax.set_title("\n".join(map(plain, lines)), fontsize=10)
+    entitle(ax, *lines)
     if is_picture(field):
         norm = limits if isinstance(limits, Normalize) else Normalize(*limits or (None, None))
         draw = _draw_points if field.ndim == 1 else _draw_cells
@@ -49,6 +49,7 @@ def draw_field(
         beyond = 2 * bool(field.max() > high) + bool(field.min() < low)
         scale = ax.inset_axes((1.03, 0, 0.035, 1))
         ax.figure.colorbar(colours, cax=scale, extend=("neither", "min", "max", "both")[beyond])
+        entitle(scale)
         scale.tick_params(labelsize=8)
     elif field.ndim == 0:
         draw_bars(ax, field.expand_dims(value=[""]))

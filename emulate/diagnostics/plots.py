@@ -26,6 +26,7 @@ from emulate.diagnostics.drawing import (
 from emulate.diagnostics.maps import draw_field, is_picture, kind_of, picture_dims
 from emulate.diagnostics.scores import HALF_WIDTH, NOMINAL
 from emulate.diagnostics.widths import Errors
+from emulate.diagnostics.wording import place
 from emulate.labels.containers import RUN
 
 if TYPE_CHECKING:
@@ -126,11 +127,10 @@ def plot_series(check: "Validation", name: str) -> Figure:
     fields = _run(check, name, slice(None) if serial else check.by_variable[name].rows[:3])
     varying = {dim} if serial else {dim, _time_of(_example(check, name))}
     variation = fields[0].fillna(0).var(varying)
-    place = dict(
-        zip(variation.dims, np.unravel_index(variation.values.argmax(), variation.shape), strict=True)
-    )
-    fields = [each.isel(place) for each in fields]
-    where = ", ".join(f"{key} {variation[key].values[at]}" for key, at in place.items())
+    most = np.unravel_index(variation.values.argmax(), variation.shape)
+    cell = dict(zip(variation.dims, most, strict=True))
+    fields = [each.isel(cell) for each in fields]
+    where = ", ".join(place(key, variation[key].values[at]) for key, at in cell.items())
     if serial:
         steps = {dim: "step"} if dim == RUN else {}
         return _curves({where: [each.rename(steps) for each in fields]}, columns=1)
@@ -237,9 +237,8 @@ def _curves(runs: dict[str, list[xr.DataArray]], columns: int = 3) -> Figure:
 
 
 def _draw_predictions(ax: Axes, errors: Errors) -> None:
-    shown = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(errors.observed + errors.mean)))[
-        :MOST_POINTS
-    ]
+    finite = np.flatnonzero(np.isfinite(errors.observed + errors.mean))
+    shown = np.random.default_rng(0).permutation(finite)[:MOST_POINTS]
     # The pattern that all runs share would make any emulator of a field look perfect.
     shared = np.nanmean(errors.observed, axis=0) if errors.z.shape[1] > 1 else 0
     values = errors.observed - shared, errors.mean - shared, errors.std, errors.z

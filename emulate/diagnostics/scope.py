@@ -5,6 +5,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.diagnostics.scores import varies
+from emulate.diagnostics.wording import counted
 from emulate.strategies.contract import Training
 
 # A run counts as outside when it passes the training range by this share of that range.
@@ -60,8 +61,3 @@ def design_remarks(x: Array, training: Training) -> tuple[str, ...]:
     if outside := beyond.any(axis=1).sum():
         remarks.append(f"{outside} of the {len(x)} validation runs lie well outside the training range.")
     return tuple(remarks)
-
-
-def counted(number: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

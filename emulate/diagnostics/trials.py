@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from emulate.arrays import Array
 from emulate.diagnostics.joint import Evidence, gather_evidence, merge
-from emulate.diagnostics.scope import counted, design_remarks, scored_outputs, variable_slices
+from emulate.diagnostics.scope import design_remarks, scored_outputs, variable_slices
+from emulate.diagnostics.wording import counted
 from emulate.errors import InputError
 from emulate.parallel import map_tasks, single_threaded
 from emulate.strategies.contract import Posterior, Training

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.diagnostics.scope import counted
 from emulate.diagnostics.scores import Totals, add_up, standardise
 from emulate.diagnostics.trials import Trial, on_series
-from emulate.diagnostics.verdict import Verdict, in_words, judge, statuses
+from emulate.diagnostics.verdict import Verdict, judge, statuses
 from emulate.diagnostics.widths import Errors
+from emulate.diagnostics.wording import as_lines, counted, in_words
 from emulate.errors import InputError
 from emulate.labels.containers import as_dataset
 from emulate.labels.dimensions import run_labels
@@ -128,9 +128,8 @@ class Validation:
             if errors.pivoted is not None
             for order, (row, error) in enumerate(zip(errors.pivoted.rows, errors.pivoted.errors, strict=True))
         ]
-        return pd.DataFrame(rows, columns=["variable", "pivot", "run", "error"]).set_index(
-            ["variable", "pivot"]
-        )
+        keys = ["variable", "pivot"]
+        return pd.DataFrame(rows, columns=[*keys, "run", "error"]).set_index(keys)
 
     def field(self, score: str = "rmse") -> Any:
         """A score, or "bias" (predicted − simulated), for every output, in the outputs' own type."""
@@ -161,9 +160,7 @@ class Validation:
         """Write a self-contained report, verdict first. `notes` are lines of your own to include."""
         from emulate.diagnostics.report import full_report
 
-        return full_report(self, title, [notes] if isinstance(notes, str) else list(map(str, notes))).write(
-            path
-        )
+        return full_report(self, title, as_lines(notes)).write(path)
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict and the tables in JSON's types, with None for NaN."""

@@ -1,6 +1,6 @@
 """Whether the intervals can be trusted, how far off they are, and what to try, in plain words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import special
 
 from emulate.diagnostics.joint import CAP
-from emulate.diagnostics.scope import counted
 from emulate.diagnostics.widths import Errors
+from emulate.diagnostics.wording import MOST_NAMED, counted, in_words
 
 VALID, OVERCONFIDENT, UNDERCONFIDENT = "valid", "overconfident", "underconfident"
 LEVEL = 0.05
@@ -20,7 +20,6 @@ GOOD_COVERAGE = (0.92, 0.98)
 CLUE_LEVEL = 0.005
 FEW_RUNS = 15
 POOR_R2 = 0.8
-MOST_NAMED = 5
 HUGE = 50
 
 
@@ -80,14 +79,6 @@ def worst_first(table: pd.DataFrame) -> list[Any]:
     return [
         name for status in (OVERCONFIDENT, UNDERCONFIDENT, VALID) for name in ranked.index[ranked == status]
     ]
-
-
-def in_words(names: Sequence[Any]) -> str:
-    """Names in running text, the first few of many."""
-    words = [str(name) for name in names[:MOST_NAMED]]
-    if len(names) > MOST_NAMED:
-        words.append(f"{len(names) - MOST_NAMED} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _headline(status: str, table: pd.DataFrame, scant: bool) -> str:
