@@ -17,6 +17,7 @@ from emulate.labels.scenarios import core_of
 from emulate.settings import check_count
 from emulate.strategies.contract import Posterior
 
+PARAMETER = "parameter"  # what a result calls its axis of inputs
 PROBES = 256
 
 
@@ -70,6 +71,11 @@ class Domain:
         return self.space.from_unit(unit)
 
 
+def training_inputs(emulator: Emulator) -> pd.DataFrame:
+    """The inputs of the runs that the emulator learned from, under their labels."""
+    return emulator.inputs_.decode(emulator.training_.x).set_axis(emulator.intake_.runs.index)
+
+
 def whole_seed(seed: Seed) -> int:
     """A number from which a study can repeat its random numbers at any later time."""
     if isinstance(seed, np.random.Generator | None):
@@ -81,7 +87,7 @@ def whole_seed(seed: Seed) -> int:
 def quantile_table(samples: pd.DataFrame, quantiles: dict[str, float]) -> pd.DataFrame:
     """Named quantiles of each numeric input."""
     table = samples.select_dtypes("number").astype(float).quantile(list(quantiles.values())).T
-    return table.set_axis(list(quantiles), axis=1).rename_axis("parameter")
+    return table.set_axis(list(quantiles), axis=1).rename_axis(PARAMETER)
 
 
 def within(table: pd.DataFrame, categories: Mapping[str, Collection[Any]]) -> Array:

@@ -15,7 +15,6 @@ from emulate.diagnostics.validation import Validation
 from emulate.emulator import Emulator
 from emulate.errors import InputError
 from emulate.labels.forcing import split_forcing
-from emulate.labels.grids import describe_axis
 from emulate.labels.messages import listing
 from emulate.labels.scenarios import numbered
 from emulate.labels.training.fitting import Lineage
@@ -25,7 +24,9 @@ from emulate.progress import progress
 from emulate.settings import check_count
 from emulate.strategies.contract import Strategy
 from emulate.strategies.names import CLASS_NAMES, resolve
+from emulate.studies.areas import areas_along
 from emulate.studies.comparison.ranking import Comparison, Entry, rank
+from emulate.studies.domain import training_inputs
 
 # Unless it is asked for by name, a strategy is left out if its fits would take longer than this.
 PATIENCE_SECONDS = 120
@@ -187,8 +188,7 @@ class Contest:
             View(numbered(each.training_), convert) for each, convert in zip(family, converts, strict=True)
         ]
         trials = cross_validate_views(lineage.refit, views, self.folds, parent.seed)
-        inputs = parent.inputs_.decode(parent.training_.x).set_axis(parent.intake_.runs.index)
-        subject = repr(lineage.recipe.strategy)
+        inputs, subject = training_inputs(parent), repr(lineage.recipe.strategy)
         return [
             Validation(trial, each.outputs_, inputs, subject)
             for each, trial in zip(family, trials, strict=True)
@@ -204,6 +204,4 @@ def _mean_over(dims: list[str], y: xr.Dataset) -> xr.Dataset:
     names = [name for name, values in y.data_vars.items() if set(dims) <= set(values.dims)]
     if not names:
         raise InputError(f"no output has the dimensions {listing(dims)}; the outputs have {listing(y.dims)}")
-    latitudes = [y[dim].astype(float) for dim in dims if describe_axis(y[dim]).kind == "latitude"]
-    areas = xr.DataArray(np.cos(np.radians(latitudes[0])) if latitudes else 1)
-    return y[names].weighted(areas).mean(dims)
+    return y[names].weighted(areas_along(y, dims)).mean(dims)

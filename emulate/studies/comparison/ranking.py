@@ -11,7 +11,8 @@ from scipy import special
 
 from emulate.diagnostics.scores import gaussian_crps
 from emulate.diagnostics.validation import Validation, as_text
-from emulate.diagnostics.verdict import LEVEL, in_words
+from emulate.diagnostics.verdict import LEVEL
+from emulate.diagnostics.wording import as_lines, in_words
 from emulate.emulator import Emulator
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class Comparison(pd.DataFrame):
         """Write a self-contained HTML page, conclusion first. `notes` are lines of your own to include."""
         from emulate.studies.comparison.report import page
 
-        return page(self, title, [notes] if isinstance(notes, str) else list(notes)).write(path)
+        return page(self, title, as_lines(notes)).write(path)
 
 
 def rank(entries: dict[str, Entry]) -> Comparison:

@@ -6,7 +6,7 @@ from emulate.arrays import Array
 from emulate.parallel import single_threaded
 from emulate.strategies.contract import Moments
 from emulate.studies.domain import Domain
-from emulate.studies.sensitivity.variances import Decomposition, central
+from emulate.studies.sensitivity.variances import Decomposition
 
 AVERAGED_POINTS, DRAWN_POINTS = 256, 32
 
@@ -21,16 +21,14 @@ def main_effect(domain: Domain, analysis: Decomposition, name: str, points: int)
     unit = np.tile((np.arange(steps)[:, None] + 0.5) / steps, len(domain.space))
     values, distinct = np.unique(domain.points(unit)[:, column], return_index=True)
     response, others = analysis.response, analysis.a[:AVERAGED_POINTS].copy()
-    best = central(response.posterior, analysis.seed)
-    functions = response.posterior.functions(max(analysis.draws, 2), np.random.default_rng(analysis.seed))
+    drawn = response.for_draws
+    functions = drawn.posterior.functions(max(analysis.draws, 2), np.random.default_rng(analysis.seed))
     curves = []
     with single_threaded():
         for value in values:
             others[:, column] = value
-            estimates = best(others)
-            errors = (functions(others[:DRAWN_POINTS]) - estimates[:DRAWN_POINTS]).mean(axis=1)
-            both = analysis.with_pooled(
-                response.outputs(estimates.mean(axis=0) + np.vstack([0 * errors[0], errors]))
-            )
-            curves.append((both[0], np.mean((both[1:] - both[0]) ** 2, axis=0)))
+            estimates, draws = response.posterior.central(others), functions(others[:DRAWN_POINTS])
+            errors = drawn.average(draws) - response.average(estimates[:DRAWN_POINTS])
+            mean = analysis.with_pooled(response.average(estimates[None]))[0]
+            curves.append((mean, np.mean(analysis.with_pooled(errors) ** 2, axis=0)))
     return domain.table(unit[distinct])[name].to_numpy(), Moments(*np.swapaxes(curves, 0, 1))

@@ -20,15 +20,17 @@ from emulate.labels.messages import listing
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.prediction import Interval, Prediction, probability
 from emulate.settings import check_choice, check_count
-from emulate.strategies.contract import Grid
-from emulate.studies.domain import Domain, whole_seed
+from emulate.studies.areas import areas_of
+from emulate.studies.domain import PARAMETER, Domain, whole_seed
 from emulate.studies.sensitivity.effects import main_effect
-from emulate.studies.sensitivity.variances import BATCHES, Decomposition, Response, Terms, pooling_matrix
+from emulate.studies.sensitivity.response import Response
+from emulate.studies.sensitivity.terms import PairTerms, Terms
+from emulate.studies.sensitivity.variances import BATCHES, Decomposition, pooling_matrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PARAMETER, PARTNER = "parameter", "partner"
+PARTNER = "partner"
 KINDS = {
     "first": "first-order Sobol index",
     "total": "total Sobol index",
@@ -68,7 +70,7 @@ def sobol(
     a, b = domain.points(unit[:, 0::2]), domain.points(unit[:, 1::2])
     pooling = pooling_matrix(layout.variables, _weights(layout, weights), len(layout.names))
     single = Decomposition(
-        Response.of(domain.posterior), a, b, Terms.single(members.to_numpy()), pooling, draws, seed
+        Response.of(domain.posterior), a, b, Terms(members.to_numpy()), pooling, draws, seed
     )
     return Sensitivity(domain, members, single)
 
@@ -213,7 +215,7 @@ class Sensitivity:
 
     @cached_property
     def _pairs(self) -> Decomposition:
-        return replace(self.single, terms=Terms.pairs(self.members.to_numpy()))
+        return replace(self.single, terms=PairTerms(self.single.terms.groups))
 
     def _arranged(self, kind: str, statistic: str) -> Array:
         """The "indices" or "errors" of one kind: (g, d + v), or (g, g, d + v) for pairs."""
@@ -268,17 +270,8 @@ def _members(names: tuple[str, ...], groups: Mapping[str, Any] | None) -> pd.Dat
 
 def _weights(layout: OutputLayout, weights: Any) -> Array:
     if weights is None:
-        return np.concatenate([_areas(grid) for grid in layout.grids])
+        return np.concatenate([areas_of(grid) for grid in layout.grids])
     values = layout.flatten_field(weights)
     if not (np.isfinite(values) & (values >= 0)).all():
         raise InputError("weights must be finite and not negative in every cell. Give 0 to leave a cell out.")
     return values
-
-
-def _areas(grid: Grid) -> Array:
-    """The cosine of each output's latitude, where that is an axis of the grid."""
-    places = np.unravel_index(grid.cells, [len(axis.values) for axis in grid.axes] or [1])
-    for axis, place in zip(grid.axes, places, strict=False):
-        if axis.kind == "latitude":
-            return np.abs(np.cos(np.radians(axis.values[place], dtype=float)))
-    return np.ones(len(grid.cells))

@@ -12,14 +12,16 @@ from matplotlib.patches import Patch
 from emulate.diagnostics.drawing import BLUE, GREY, draw_bars, draw_series, label, panels, plain, positions
 from emulate.diagnostics.maps import draw_field, is_picture, kind_of, picture_dims
 from emulate.diagnostics.page import Block, Page, Section
+from emulate.diagnostics.scores import HALF_WIDTH
 from emulate.errors import InputError
 from emulate.labels.messages import listing
+from emulate.studies.areas import areas_along
+from emulate.studies.domain import PARAMETER
 from emulate.studies.sensitivity.effects import main_effect
 
 if TYPE_CHECKING:
     from emulate.studies.sensitivity.indices import Sensitivity
 
-PARAMETER = "parameter"
 # Grey is kept for the inputs beyond these.
 PALETTE = [name for name in TABLEAU_COLORS if name != "tab:gray"]
 MOST_BARS, MOST_CURVES, MOST_VARIABLES = 20, 6, 6
@@ -89,7 +91,7 @@ def effects(result: "Sensitivity", name: str) -> Figure:
     at = layout.size + layout.names.index(name)
     for ax, each in zip(axes, inputs, strict=True):
         values, (mean, variance) = main_effect(result.domain, result.single, each, CURVE_POINTS)
-        curve, reach = xr.DataArray(mean[:, at], {each: values}), 1.96 * np.sqrt(variance[:, at])
+        curve, reach = xr.DataArray(mean[:, at], {each: values}), HALF_WIDTH * np.sqrt(variance[:, at])
         style = {"linestyle": ""} if each in result.domain.inputs.categories else {}
         draw_series(ax, curve, curve - reach, curve + reach, color=BLUE, **style)
     label(axes[0], y=f"mean of {name}")
@@ -151,11 +153,7 @@ def _series_dim(field: xr.DataArray) -> Any:
 def _pooled(indices: xr.DataArray, variance: xr.DataArray, kept: Any) -> xr.DataArray:
     """Indices aggregated over every dimension but the `kept` ones."""
     others = [dim for dim in variance.dims if dim not in kept]
-    weights = variance.fillna(0)
-    for dim in others:
-        if kind_of(variance, dim) == "latitude":
-            weights = weights * abs(np.cos(np.radians(variance[dim])))
-    return indices.weighted(weights).mean(others)
+    return indices.weighted(variance.fillna(0) * areas_along(variance, others)).mean(others)
 
 
 def _legend(figure: Figure, names: list[str]) -> None:

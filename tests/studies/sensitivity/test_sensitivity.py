@@ -47,6 +47,20 @@ def test_every_cell_matches_its_closed_form_whether_or_not_the_latents_are_used(
     )
 
 
+def test_every_cell_of_a_transformed_field_matches_its_closed_form():
+    slopes = np.random.default_rng(0).uniform(0.2, 2, (2, 150))
+    x = runs(24)[0]
+    emulator = em.Emulator(em.PCA(2), transform="log").fit(x, 1e6 * np.exp(x.to_numpy() @ slopes))
+    result = em.sobol(emulator, dict.fromkeys("ab", (0, 1)), n=1024, draws=2)
+    means, squares = np.expm1(slopes) / slopes, np.expm1(2 * slopes) / (2 * slopes)
+    variance = squares.prod(axis=0) - means.prod(axis=0) ** 2
+    np.testing.assert_allclose(result.variance, 1e12 * variance, rtol=0.02)
+    np.testing.assert_allclose(result.total, (squares - means**2) * squares[::-1] / variance, atol=0.01)
+    assert np.max(np.subtract(*result.interval()[::-1])) < 0.1
+    curve = result.main_effect("a", points=2).mean
+    np.testing.assert_allclose(curve, 1e6 * np.exp(np.outer([0.25, 0.75], slopes[0])) * means[1], rtol=0.01)
+
+
 def test_intervals_have_the_width_that_the_emulators_uncertainty_implies():
     emulator = known(lambda x: x.sum(axis=1, keepdims=True), "ab", spread=0.1)
     lower, upper = em.sobol(emulator, draws=400).interval("first", 0.6827)
