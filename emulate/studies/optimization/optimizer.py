@@ -1,4 +1,4 @@
-"""Constrained Bayesian optimisation of a simulator."""
+"""A search that asks for runs and is told their results."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -13,14 +13,13 @@ import xarray as xr
 from emulate.arrays import Array
 from emulate.ensembles.ensemble import RUN, Ensemble
 from emulate.ensembles.planning.designs import appended, fill_gaps, latin_hypercube
+from emulate.ensembles.planning.revisions import design_difference
 from emulate.ensembles.planning.space import Space
 from emulate.ensembles.running.records import as_dataset, as_record
-from emulate.ensembles.running.runner import Simulator, checked_design, name_of, runner_for
-from emulate.ensembles.running.store import Outcome, Store, design_difference
+from emulate.ensembles.running.runner import checked_design
+from emulate.ensembles.running.store import Outcome, Store
 from emulate.errors import InputError
-from emulate.labels.messages import warn
 from emulate.labels.training.pairing import pair
-from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_choice, check_count
 from emulate.studies.optimization.acquisition import LEAST_RUNS, Evidence, propose
@@ -29,70 +28,6 @@ from emulate.studies.optimization.optimum import STATUS_COLUMNS, Optimum
 
 MAX_BATCH = 256
 TOLD_FAILED = Failure("reported as failed")
-
-
-def optimize(
-    simulator: Simulator,
-    space: Mapping[str, Any] | Space,
-    *,
-    maximize: Quantity | None = None,
-    minimize: Quantity | None = None,
-    constraints: Mapping[Any, Limits] | None = None,
-    budget: int = 50,
-    batch: int = 1,
-    timeout: float | None = None,
-    workers: int | None = None,
-    seed: int = 0,
-    store: str | PathLike[str] | None = None,
-    start: Ensemble | tuple[Any, Any] | None = None,
-    initial: int | None = None,
-    acquisition: str = "constrained",
-) -> Optimum:
-    """Search for the best feasible inputs in `budget` runs of a simulator.
-
-    Args:
-        simulator: A function or `Program`, as for `run`. So are `timeout` and `workers`.
-        maximize, minimize: An output's name, or a function from one run's Dataset to a number.
-        constraints: Such names or functions, each with its `(low, high)`. None leaves an end open.
-        budget: Runs in all, failed ones and those already in the store included, but not those of `start`.
-        batch: Runs to choose together and make in parallel.
-        seed, store, start, initial, acquisition: As for `Optimizer`.
-    """
-    check_count("budget", budget)
-    check_count("batch", batch)
-    if initial is None:
-        initial = min(_usual_initial(Space(space)), max(LEAST_RUNS, budget // 2))
-    optimizer = Optimizer(
-        space,
-        maximize=maximize,
-        minimize=minimize,
-        constraints=constraints,
-        seed=seed,
-        store=store,
-        start=start,
-        initial=initial,
-        acquisition=acquisition,
-    )
-    kept = optimizer.store
-    kept.attribute(name_of(simulator))
-    # If nothing ever worked, the fault was in the set-up, and is presumably mended now.
-    if all(isinstance(outcome, Failure) for outcome in kept.outcomes.values()):
-        kept.outcomes.clear()
-    with (
-        runner_for(simulator, optimizer.space.sample(100, 0), timeout, workers) as make_runs,
-        progress("Optimising", budget - len(kept.outcomes)) as advance,
-    ):
-        while (left := budget - len(kept.outcomes)) > 0:
-            runs = optimizer.pending[:left]
-            if runs.empty:
-                runs = optimizer.ask(min(left, max(batch, initial - len(optimizer.inputs))))
-            if runs.empty:
-                break
-            make_runs(kept, runs.index, advance)
-    result = optimizer.result()
-    if not result.feasible:
-        warn(f"{result}\nMend any failures, raise budget=, loosen the constraints or widen the space.")
-    return result
 
 
 class Optimizer:
@@ -121,7 +56,7 @@ class Optimizer:
     ) -> None:
         self.space = Space(space)
         self.goal = Goal.of(maximize, minimize, constraints)
-        self.initial = _usual_initial(self.space) if initial is None else initial
+        self.initial = usual_initial(self.space) if initial is None else initial
         self.seed, self.acquisition = seed, acquisition
         check_count("initial", self.initial, 0)
         check_count("seed", seed, 0)
@@ -130,6 +65,7 @@ class Optimizer:
         self._measured: dict[Hashable, Array] = {}
         self._start = self.space.sample(0).rename_axis(RUN)
         self._started: dict[Hashable, Outcome] = {}
+        self._lost = start.problems.runs() if isinstance(start, Ensemble) else []
         self._check_new(self.store.design, "The store", self._start)
         if start is not None:
             if not isinstance(start, Ensemble | tuple):
@@ -162,7 +98,7 @@ class Optimizer:
             raise InputError(
                 f"A batch has at most {MAX_BATCH} runs beyond the initial ones; got {n}. Ask for fewer."
             )
-        new = appended(inputs, self.space.from_unit(self._choose(inputs, n))).iloc[len(inputs) :]
+        new = appended(inputs, self.space.from_unit(self._choose(inputs, n)), self._lost).iloc[len(inputs) :]
         self._plan(new)
         return new
 
@@ -275,7 +211,8 @@ class Optimizer:
             )
 
 
-def _usual_initial(space: Space) -> int:
+def usual_initial(space: Space) -> int:
+    """How many runs fill the space before the search begins."""
     return max(LEAST_RUNS, 2 * (len(space) + 1))
 
 

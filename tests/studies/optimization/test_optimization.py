@@ -123,6 +123,12 @@ def test_an_interrupted_search_resumes_as_if_unbroken(tmp_path):
         optimize(bowl, SQUARE, minimize=True, store=tmp_path)
 
 
+def test_new_runs_do_not_take_the_ids_of_a_start_s_failed_ones():
+    with pytest.warns(em.DataWarning, match="ZeroDivisionError"):
+        start = em.run(lambda a: 1 / int(a < 0.8), pd.DataFrame({"a": [0.1, 0.5, 0.9]}), workers=0)
+    assert list(em.Optimizer({"a": (0, 1)}, maximize=True, start=start).ask().index) == [3]
+
+
 def test_a_start_informs_the_search_but_only_runs_in_the_space_can_win():
     x = em.design(SQUARE, 15)
     start = em.run(bowl, pd.concat([x, pd.DataFrame({"a": [0.3], "b": [0.6]}, index=[40])]), workers=0)

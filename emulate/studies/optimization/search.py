@@ -1,0 +1,81 @@
+"""Constrained Bayesian optimisation of a simulator that can be run from here."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from emulate.ensembles.ensemble import Ensemble
+from emulate.ensembles.planning.space import Space
+from emulate.ensembles.running.runner import Simulator, name_of, runner_for
+from emulate.labels.messages import warn
+from emulate.progress import progress
+from emulate.sandbox import Failure
+from emulate.settings import check_count
+from emulate.studies.optimization.acquisition import LEAST_RUNS
+from emulate.studies.optimization.goal import Limits, Quantity
+from emulate.studies.optimization.optimizer import Optimizer, usual_initial
+from emulate.studies.optimization.optimum import Optimum
+
+
+def optimize(
+    simulator: Simulator,
+    space: Mapping[str, Any] | Space,
+    *,
+    maximize: Quantity | None = None,
+    minimize: Quantity | None = None,
+    constraints: Mapping[Any, Limits] | None = None,
+    budget: int = 50,
+    batch: int = 1,
+    timeout: float | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    store: str | PathLike[str] | None = None,
+    start: Ensemble | tuple[Any, Any] | None = None,
+    initial: int | None = None,
+    acquisition: str = "constrained",
+) -> Optimum:
+    """Search for the best feasible inputs in `budget` runs of a simulator.
+
+    Args:
+        simulator: A function or `Program`, as for `run`. So are `timeout` and `workers`.
+        maximize, minimize: An output's name, or a function from one run's Dataset to a number.
+        constraints: Such names or functions, each with its `(low, high)`. None leaves an end open.
+        budget: Runs in all, failed ones and those already in the store included, but not those of `start`.
+        batch: Runs to choose together and make in parallel.
+        seed, store, start, initial, acquisition: As for `Optimizer`.
+    """
+    check_count("budget", budget)
+    check_count("batch", batch)
+    if initial is None:
+        initial = min(usual_initial(Space(space)), max(LEAST_RUNS, budget // 2))
+    optimizer = Optimizer(
+        space,
+        maximize=maximize,
+        minimize=minimize,
+        constraints=constraints,
+        seed=seed,
+        store=store,
+        start=start,
+        initial=initial,
+        acquisition=acquisition,
+    )
+    kept = optimizer.store
+    kept.attribute(name_of(simulator))
+    # If nothing ever worked, the fault was in the set-up, and is presumably mended now.
+    if all(isinstance(outcome, Failure) for outcome in kept.outcomes.values()):
+        kept.outcomes.clear()
+    with (
+        runner_for(simulator, optimizer.space.sample(100, 0), timeout, workers) as make_runs,
+        progress("Optimising", budget - len(kept.outcomes)) as advance,
+    ):
+        while (left := budget - len(kept.outcomes)) > 0:
+            runs = optimizer.pending[:left]
+            if runs.empty:
+                runs = optimizer.ask(min(left, max(batch, initial - len(optimizer.inputs))))
+            if runs.empty:
+                break
+            make_runs(kept, runs.index, advance)
+    result = optimizer.result()
+    if not result.feasible:
+        warn(f"{result}\nMend any failures, raise budget=, loosen the constraints or widen the space.")
+    return result
