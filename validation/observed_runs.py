@@ -20,7 +20,9 @@ def score(emulator, truth, observed, error, candidates, calibrating, steps):
         row[f"{method} kept"] = match.plausible(truth).item()
         row[f"{method} left"] = float(match.plausible(candidates).mean())
     if calibrating:
-        ends, values = em.calibrate(emulator, observed, error, steps=steps).interval(0.9), truth.iloc[0]
+        result = em.calibrate(emulator, observed, error, steps=steps)
+        ends, values = result.interval(0.9), truth.iloc[0]
+        row |= {"converged": result.converged, "steps": result.chains.steps}
         row["covered"] = values.between(ends["lower"], ends["upper"]).mean()
         row["width"] = ((ends["upper"] - ends["lower"]) / (candidates.max() - candidates.min())).median()
     return row
@@ -55,7 +57,8 @@ def main():
             )
             for number, run in enumerate(np.flatnonzero(~train))
         ]
-        print(name, pd.DataFrame(rows).mean().round(4).to_string(), sep="\n", flush=True)
+        table = pd.DataFrame(rows, dtype=float).agg(["mean", "sem"]).T
+        print(name, table.round(4).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

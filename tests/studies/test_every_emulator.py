@@ -8,7 +8,8 @@ from scipy import special, stats
 
 import emulate as em
 from emulate.strategies.contract import dense
-from emulate.studies.observed import misfit
+from emulate.studies.matching.wave import FIELD_SCALE
+from emulate.studies.observed import joint, misfit
 from tests.studies.known import known, runs, series
 
 TRUTH = pd.DataFrame({"a": [0.35], "b": [0.6]})
@@ -65,7 +66,8 @@ def test_calibration_closes_in_on_the_truth(case):
 @pytest.mark.parametrize("patterns", [[], [0.02]])
 def test_distance_and_likelihood_equal_dense_algebra(case, patterns, monkeypatch):
     emulator, simulator = case
-    monkeypatch.setattr(misfit, "UNSEEN_MULTIPLE", 0)
+    monkeypatch.setattr(joint, "UNSEEN_MULTIPLE", 0)
+    monkeypatch.setattr(joint, "WORST_SCALE", 0)
     observed, x = simulator(TRUTH).values[0], runs(4, seed=2)[0]
     wave = em.history_match(emulator, observed, 0.003, patterns=patterns, method="field").waves[0]
     posterior, points = emulator.posterior_, x.to_numpy()
@@ -78,9 +80,9 @@ def test_distance_and_likelihood_equal_dense_algebra(case, patterns, monkeypatch
         own = basis.T @ (np.diag(variance) if variance.ndim == 1 else variance) @ basis
         if not posterior.gaussian:
             own = np.cov(posterior.sample(point[None], 4000, np.random.default_rng(0))[:, 0].T)
-        distances.append(miss @ np.linalg.solve(noise + own, miss))
-        terms = [stats.multivariate_normal(cov=noise + scale * own).logpdf(miss) for scale in misfit.SCALES]
-        densities.append(special.logsumexp(misfit.LOG_WEIGHTS + terms))
+        distances.append(miss @ np.linalg.solve(noise + FIELD_SCALE * own, miss))
+        terms = [stats.multivariate_normal(cov=noise + scale * own).logpdf(miss) for scale in joint.SCALES]
+        densities.append(special.logsumexp(joint.LOG_WEIGHTS + terms))
     # Nonlinear outputs take the pattern of their errors from a few points.
     np.testing.assert_allclose(wave.implausibility(x), distances, rtol=1e-4 if posterior.gaussian else 0.5)
     if posterior.gaussian:
@@ -102,7 +104,7 @@ def test_a_dynamic_emulator_is_studied_under_one_forcing():
 
 def test_errors_that_mimic_the_inputs_have_their_share_of_the_variance():
     basis = np.random.default_rng(0).normal(size=(2, 30))
-    emulator, centre = known(lambda x: x.copy(), "ab", basis, spread=0.1), np.array([[0.5, 0.5]])
+    emulator, centre = known(np.copy, "ab", basis, spread=0.1), np.array([[0.5, 0.5]])
     plain = em.history_match(emulator, centre[0] @ basis, 100).waves[0].misfit
     shifts = plain.with_mimicry(centre, centre - np.eye(2) / 9, centre + np.eye(2) / 9).observations.patterns
     each = misfit.MIMICKING_SHARE * 0.05**2 * (basis**2).sum() / 2

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import emcee
 import numpy as np
 from arviz_stats.base import array_stats
-from scipy import linalg
+from emcee.moves import MHMove
 
 from emulate.arrays import Array
 from emulate.progress import progress
-from emulate.studies.observed.population import Function, propose
+from emulate.studies.calibration.proposals import Proposals
+from emulate.studies.observed.population import Function
 
-FIRST_STEPS = 100
+FIRST_STEPS = 16
 GROWTH = 1.5
 WARM_UP_SHARE = 0.25
 MOST_KEPT_STEPS = 400
 MOST_R_HAT, LEAST_EFFECTIVE = 1.05, 400
-TAIL_DOF = 6
 
 
 class Chains(NamedTuple):
@@ -33,28 +33,34 @@ class Chains(NamedTuple):
         return bool(self.r_hat.max() <= MOST_R_HAT and self.effective.min() >= LEAST_EFFECTIVE)
 
 
-def run_chains(log_likelihood: Function, start: Array, most_steps: int, rng: np.random.Generator) -> Chains:
-    """Run the walkers (w, p) under a uniform prior until they agree, or for `most_steps`."""
+def run_chains(
+    log_likelihood: Function, near: Array, walkers: int, most_steps: int, rng: np.random.Generator
+) -> Chains:
+    """Run walkers from among the points `near` under a uniform prior, until they agree or for `most_steps`.
+
+    The proposals are learned again after each of ever longer stages.
+    """
 
     def log_posterior(unit: Array) -> Array:
-        values, inside = np.full(len(unit), -np.inf), ((unit >= 0) & (unit <= 1)).all(axis=1)
-        if inside.any():
-            values[inside] = log_likelihood(unit[inside])
+        values, inside = np.full(len(unit), -np.inf), ((unit > 0) & (unit < 1)).all(axis=1)
+        values[inside] = log_likelihood(unit[inside])
         return values
 
-    moves = [(_Difference(rng), 0.6), (_Independent(rng), 0.4)]
-    sampler = emcee.EnsembleSampler(*start.shape, log_posterior, moves=moves, vectorize=True)
-    state = emcee.State(start, random_state=np.random.RandomState(rng.integers(2**32)).get_state())
+    width, proposals = near.shape[1], Proposals(near, rng)
+    sampler = emcee.EnsembleSampler(walkers, width, log_posterior, moves=MHMove(proposals), vectorize=True)
+    random_state = np.random.RandomState(rng.integers(2**32)).get_state()
+    state = emcee.State(rng.permutation(near)[:walkers], random_state=random_state)
     with progress("Calibrating", most_steps) as advance:
         while True:
             goal = min(max(FIRST_STEPS, int(GROWTH * sampler.iteration)), most_steps)
-            steps = sampler.sample(state, iterations=goal - sampler.iteration, skip_initial_state_check=True)
-            for _ in steps:
+            for _ in sampler.sample(
+                state, iterations=goal - sampler.iteration, skip_initial_state_check=True
+            ):
                 advance()
-            state = sampler.get_last_sample()
-            chains = _kept(sampler)
+            state, chains = sampler.get_last_sample(), _kept(sampler)
             if chains.converged or goal == most_steps:
                 return chains
+            proposals.learn(chains.unit.reshape(-1, width))
 
 
 def _kept(sampler: emcee.EnsembleSampler) -> Chains:
@@ -65,32 +71,3 @@ def _kept(sampler: emcee.EnsembleSampler) -> Chains:
     with np.errstate(all="ignore"):
         r_hat = np.nan_to_num(array_stats.rhat(by_input), nan=np.inf)
         return Chains(unit, sampler.get_log_prob(**kept).T, r_hat, array_stats.ess(by_input), steps)
-
-
-class _Move(emcee.moves.RedBlueMove):
-    def __init__(self, rng: np.random.Generator) -> None:
-        super().__init__()
-        self.rng = rng
-
-
-class _Difference(_Move):
-    """Differential evolution, which explores a posterior of any shape."""
-
-    def get_proposal(self, own: Array, others: list[Array], _: object) -> tuple[Array, Array]:
-        return propose(own, np.vstack(others), self.rng), np.zeros(len(own))
-
-
-class _Independent(_Move):
-    """Draws from a Student-t fitted to the other walkers, which cross a compact posterior in one step."""
-
-    def get_proposal(self, own: Array, others: list[Array], _: object) -> tuple[Array, Array]:
-        points = np.vstack(others)
-        centre, width = points.mean(axis=0), own.shape[1]
-        covariance = np.atleast_2d(np.cov(points, rowvar=False))
-        root = np.linalg.cholesky(covariance + np.diag(1e-9 * covariance.diagonal() + 1e-30))
-        new = self.rng.standard_normal(own.shape) / np.sqrt(
-            self.rng.chisquare(TAIL_DOF, (len(own), 1)) / TAIL_DOF
-        )
-        old = linalg.solve_triangular(root, (own - centre).T, lower=True).T
-        before, after = (np.log1p((z**2).sum(axis=1) / TAIL_DOF) for z in (old, new))
-        return centre + new @ root.T, (TAIL_DOF + width) / 2 * (after - before)

@@ -1,7 +1,7 @@
 """Bayesian calibration: the posterior of the inputs, given observations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -21,8 +21,9 @@ from emulate.labels.prediction import Prediction, probability
 from emulate.parallel import single_threaded
 from emulate.settings import check_count
 from emulate.studies.calibration.chains import LEAST_EFFECTIVE, MOST_R_HAT, Chains, run_chains
-from emulate.studies.domain import Domain, quantile_table, whole_seed
-from emulate.studies.observed.misfit import SCALES, Misfit
+from emulate.studies.domain import PARAMETER, PROBES, Domain, quantile_table, whole_seed
+from emulate.studies.observed.joint import WORST_SCALE
+from emulate.studies.observed.misfit import Misfit
 from emulate.studies.observed.observations import Observations
 from emulate.studies.observed.population import Population, temper
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 WALKERS, WALKERS_PER_INPUT, MOST_WALKERS = 128, 8, 4096
-STEPS, ITERATED_STEPS, MOST_STEPS = 5000, 100, 100_000
+STEPS, ITERATED_STEPS, MOST_STEPS = 5000, 500, 100_000
 MOST_VALUES = 10**8
 PARTICLES_PER_WALKER, CANDIDATES_PER_PARTICLE = 2, 8
 DIFFERENCE = 0.01
@@ -72,10 +73,10 @@ def calibrate(
     observations = Observations.read(domain.outputs, observed, error, discrepancy, patterns)
     rng = np.random.default_rng(seed)
     with single_threaded():
-        misfit = _localised(domain, Misfit.of(domain, observations), walkers, rng)
+        misfit = replace(Misfit.of(domain, observations), interpolating=domain.iterated)
+        misfit = _localised(domain, misfit, walkers, rng)
         near = _approach(domain, misfit, PARTICLES_PER_WALKER * walkers, rng)
-        start = rng.permutation(near.unit)[:walkers]
-        chains = run_chains(partial(_log_likelihood, domain, misfit), start, steps, rng)
+        chains = run_chains(partial(_log_likelihood, domain, misfit), near.unit, walkers, steps, rng)
     result = Calibration(domain, misfit, chains, seed)
     for problem in result.problems:
         warn(problem)
@@ -96,10 +97,11 @@ def _approach(domain: Domain, misfit: Misfit, size: int, rng: np.random.Generato
 
 
 def _localised(domain: Domain, misfit: Misfit, size: int, rng: np.random.Generator) -> Misfit:
-    """The misfit, with the errors that mimic a change of the inputs near the best match."""
+    """The misfit, probed near the best match, and with the errors that mimic a change of the inputs there."""
     unit, values = _approach(domain, misfit, size, rng)
     centre, steps = unit[[values.argmax()]], DIFFERENCE * np.eye(unit.shape[1])
-    return misfit.with_mimicry(*(domain.points(np.clip(centre + step, 0, 1)) for step in (0, -steps, steps)))
+    around = (domain.points(np.clip(centre + step, 0, 1)) for step in (0, -steps, steps))
+    return misfit.probing(domain.points(unit[:PROBES])).with_mimicry(*around)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +139,7 @@ class Calibration:
                 f"{self.chains.effective.min():.0f} effective draws (at least {LEAST_EFFECTIVE}). "
                 "Raise steps=."
             )
-        distance = self.misfit.axes(self.domain.inputs.encode(self.best)).distance(SCALES[-1])[0]
+        distance = self.misfit.distance(self.domain.inputs.encode(self.best), WORST_SCALE)[0]
         if distance > special.chdtri(count, MISFIT_LEVEL):
             problems.append(
                 f"Even the best inputs miss the observations by {np.sqrt(distance / count):.3g} standard "
@@ -159,10 +161,8 @@ class Calibration:
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Each input's mean, standard deviation, interval, R-hat and effective number of draws."""
-        numbers, index = (
-            self.samples.select_dtypes("number"),
-            pd.Index(self.domain.space.names, name="parameter"),
-        )
+        numbers = self.samples.select_dtypes("number")
+        index = pd.Index(self.domain.space.names, name=PARAMETER)
         table = pd.DataFrame({"mean": numbers.mean(), "std": numbers.std()}, index=index)
         return table.join(self.interval(level)).assign(r_hat=self.chains.r_hat, ess=self.chains.effective)
 

@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 
 from emulate.diagnostics.drawing import label, panels
 from emulate.diagnostics.page import Page, Section
-from emulate.studies.matching.report import fit_section
-from emulate.studies.observed.figures import bin_edges, draw_pairs, shown_inputs
+from emulate.studies.observed.figures import bin_edges, draw_pairs, fit_section, shown_inputs
 
 if TYPE_CHECKING:
     from emulate.studies.calibration.posterior import Calibration

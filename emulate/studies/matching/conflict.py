@@ -10,7 +10,8 @@ from emulate.arrays import Array, blocks
 from emulate.labels.messages import listing
 from emulate.strategies.contract import VALUES_PER_BLOCK, dense
 from emulate.studies.matching.wave import FIELD_LEVEL, SIGMAS, Wave
-from emulate.studies.observed.misfit import Misfit, Whitener, project
+from emulate.studies.observed.joint import Whitener, project
+from emulate.studies.observed.misfit import Misfit
 from emulate.studies.observed.observations import describe
 
 MOST_LISTED = 20

@@ -18,7 +18,7 @@ from emulate.errors import InputError
 from emulate.labels.messages import listing
 from emulate.labels.training.pairing import point_labels
 from emulate.settings import check_count
-from emulate.studies.domain import Domain, quantile_table, whole_seed, within
+from emulate.studies.domain import Domain, quantile_table, training_inputs, whole_seed, within
 from emulate.studies.matching.conflict import Conflict
 from emulate.studies.matching.wave import Wave
 from emulate.studies.observed.misfit import Misfit
@@ -35,6 +35,7 @@ CANDIDATES_PER_POINT = 16
 REJECTION_FRACTION = 0.02
 MOST_SAMPLES, MOST_RUNS = 1_000_000, 5_000
 SHOWN_POINTS = 1000
+CHOICES_PER_RUN = 10
 
 
 def history_match(
@@ -73,8 +74,10 @@ def history_match(
     check_count("n", n, 256, MOST_CANDIDATES)
     observations = Observations.read(domain.outputs, observed, error, discrepancy, patterns)
     wave = Wave(domain, Misfit.of(domain, observations), method, nth, threshold)
-    runs = domain.inputs.decode(emulator.training_.x).set_axis(emulator.intake_.runs.index)
-    return HistoryMatch((*previous.waves, wave) if previous else (wave,), whole, runs, n, whole_seed(seed))
+    waves, taken = ((), ()) if previous is None else (previous.waves, previous.taken)
+    roster = emulator.intake_.roster
+    taken += (*roster.given, *range(roster.following)[-1:])
+    return HistoryMatch((*waves, wave), whole, training_inputs(emulator), taken, n, whole_seed(seed))
 
 
 def _following(previous: "HistoryMatch", emulator: Emulator, space: Any) -> tuple[Domain, Domain]:
@@ -103,6 +106,7 @@ class HistoryMatch:
     waves: tuple[Wave, ...]
     domain: Domain
     runs: pd.DataFrame  # the inputs that the last emulator was trained on
+    taken: tuple[Any, ...]  # the ids that any wave has used, those of failed runs included
     candidates: int
     seed: int
 
@@ -151,15 +155,17 @@ class HistoryMatch:
         return self.domain.table(self._draw(n, seed))
 
     def next_design(self, n: int, seed: Seed = None) -> pd.DataFrame:
-        """`n` runs that fill the region, away from those already made. Their ids carry on from those."""
+        """`n` runs that fill the region, away from those already made. No wave has used their ids."""
         check_count("n", n, 1, MOST_RUNS)
-        space, unit = self.domain.space, self._draw(max(self.population, 10 * n), seed)
+        space, unit = self.domain.space, np.unique(self._search[0].unit, axis=0)
+        if self.conflict or seed is not None or len(unit) < CHOICES_PER_RUN * n:
+            unit = self._draw(max(self.population // 4, CHOICES_PER_RUN * n), seed)
         choices = {
             name: entry.choices for name, entry in space.inputs.items() if isinstance(entry, Categories)
         }
-        made = self.runs[within(self.runs, choices) & (self._score(self.runs) <= self.threshold)]
+        made = self.runs[within(self.runs, choices) & (self._score(self.runs, rough=True) <= self.threshold)]
         rows = _farthest(space.coordinates(space.snap(unit)), space.coordinates(space.to_unit(made)), n)
-        return appended(self.runs, self.domain.table(unit[rows])).iloc[len(self.runs) :]
+        return appended(self.runs, self.domain.table(unit[rows]), self.taken).iloc[len(self.runs) :]
 
     def summary(self) -> pd.DataFrame:
         """For each numeric input, its range and quartiles within the region."""
@@ -222,13 +228,12 @@ class HistoryMatch:
             self._screened, self._at, self.threshold, self.population, np.random.default_rng([self.seed, 1])
         )
 
-    def _score(self, table: pd.DataFrame) -> Array:
-        return np.max(
-            [wave.implausibility(table) * (self.threshold / wave.threshold) for wave in self.waves], axis=0
-        )
+    def _score(self, table: pd.DataFrame, rough: bool = False) -> Array:
+        scores = [wave.implausibility(table, rough) / wave.threshold for wave in self.waves]
+        return self.threshold * np.max(scores, axis=0)
 
     def _at(self, unit: Array) -> Array:
-        return self._score(self.domain.table(unit))
+        return self._score(self.domain.table(unit), rough=True)
 
     def _labelled(self, x: Any, name: str) -> Any:
         inputs, layout = self.domain.inputs, self.domain.outputs
@@ -241,7 +246,7 @@ class HistoryMatch:
         if self.conflict is not None:
             raise InputError(f"Everything is ruled out, so there is nothing to draw. {self.conflict}")
         rng = np.random.default_rng([self.seed if seed is None else whole_seed(seed), 2])
-        population, parts, found = self._search[0], [], 0
+        population, parts, found = self._search[0].resized(self.population, rng), [], 0
         while found < count:
             if self.fraction >= REJECTION_FRACTION:
                 tries = min(int(1.1 * (count - found) / self.fraction) + 64, 16 * CANDIDATES)

@@ -1,7 +1,7 @@
 """One wave of history matching: an emulator, observations, and a rule for what is implausible."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
 from numbers import Real
 
@@ -10,9 +10,11 @@ import pandas as pd
 from scipy import special
 
 from emulate.arrays import Array
+from emulate.diagnostics.wording import counted
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
 from emulate.studies.domain import Domain, within
+from emulate.studies.matching.sketch import Ranks, Sketch, ranked_score
 from emulate.studies.observed.misfit import Misfit
 from emulate.studies.observed.observations import Observations
 
@@ -23,6 +25,8 @@ SIGMAS = 3.0
 WORST_SHARE = 0.1
 FALSE_ALARMS = 0.05
 FIELD_LEVEL = 0.995
+# The bound must also hold for runs that are harder than usual: one in ten has twice the emulator's variance.
+FIELD_SCALE = 2.0
 UNDEFINED = 1e100
 
 
@@ -52,7 +56,7 @@ class Wave:
         return self.misfit.observations
 
     @cached_property
-    def ranks(self) -> list[tuple[slice, int]]:
+    def ranks(self) -> Ranks:
         """The sets of observations that are judged apart, and which of the largest scores counts in each."""
         if self.nth is not None:
             return [(slice(0, len(self.observations)), self.nth)]
@@ -78,13 +82,14 @@ class Wave:
         """Which rows have only categories that this wave's runs had."""
         return within(table, self.domain.inputs.categories)
 
-    def implausibility(self, table: pd.DataFrame) -> Array:
-        """The (m,) implausibility: 0 where the wave knows nothing, and huge where an output is undefined."""
+    def implausibility(self, table: pd.DataFrame, rough: bool = False) -> Array:
+        """The (m,) implausibility: 0 where the wave knows nothing, and huge where an output is undefined.
+
+        If `rough`, a value that is clearly on one side of the threshold may be an estimate.
+        """
         known, values = self.knows(table), np.zeros(len(table))
         x = self.domain.inputs.encode(table if known.all() else table[known])
-        values[known] = (
-            self.misfit.distance(x) if self.method == "field" else self.misfit.in_blocks(self._ranked, x)
-        )
+        values[known] = self._estimated(x) if rough else self._exact(x)
         return np.fmin(values, UNDEFINED)
 
     def with_observations(self, observations: Observations) -> "Wave":
@@ -92,7 +97,6 @@ class Wave:
         return replace(self, misfit=replace(self.misfit, observations=observations))
 
     def __str__(self) -> str:
-        count = len(self.observations)
         if self.method == "field":
             rule = "the squared Mahalanobis distance"
         elif self.nth is None:
@@ -102,12 +106,24 @@ class Wave:
             )
         else:
             rule = f"the score of rank {self.nth}"
-        return (
-            f"{count:,} observation{'s' * (count > 1)}; ruled out where {rule} exceeds {self.threshold:.4g}"
+        count = counted(len(self.observations), "observation")
+        return f"{count}; ruled out where {rule} exceeds {self.threshold:.4g}"
+
+    def _exact(self, x: Array) -> Array:
+        if self.method == "field":
+            return self.misfit.distance(x, FIELD_SCALE)
+        return self.misfit.in_blocks(
+            lambda part: ranked_score(self.misfit.squared_scores(part), self.ranks), x
         )
 
-    def _ranked(self, x: Array) -> Array:
-        squares = self.misfit.squared_scores(x)
-        for part, rank in self.ranks:
-            squares[:, part].partition(-rank, axis=1)
-        return np.sqrt(squares[:, [part.stop - rank for part, rank in self.ranks]].max(axis=1))
+    def _estimated(self, x: Array) -> Array:
+        if (sketch := self._sketch) is None:
+            return self._exact(x)
+        values = sketch.misfit.in_blocks(partial(sketch.implausibility, threshold=self.threshold), x)
+        values[np.isnan(values)] = self._exact(x[np.isnan(values)])
+        return values
+
+    @cached_property
+    def _sketch(self) -> Sketch | None:
+        """A sample says little about the few largest scores, which are what `nth` usually asks for."""
+        return Sketch.of(self.misfit, self.ranks) if self.method != "field" and self.nth is None else None

@@ -1,4 +1,4 @@
-"""Pairs plots: each input on the diagonal, and each pair of inputs beside it."""
+"""What both reports show: pairs plots of the inputs, and the misses at the best of them."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -12,13 +12,18 @@ from matplotlib.ticker import MaxNLocator
 
 from emulate.arrays import Array
 from emulate.diagnostics.drawing import BLUE, GREY, PAGE_INCHES, label, panels, plain
+from emulate.diagnostics.maps import draw_field
+from emulate.diagnostics.page import Block, Section
 from emulate.errors import InputError
 from emulate.labels.messages import listing
 from emulate.studies.domain import Domain
+from emulate.studies.observed.misfit import Misfit
 
 SHOWN_INPUTS, MOST_INPUTS = 6, 12
 MOST_DOTS = 1500
 BINS = 24
+COLOURS = "RdBu_r"
+MOST_FIELDS = 6
 # Unbounded distributions are drawn between these quantiles.
 EDGE = 1e-3
 
@@ -99,3 +104,30 @@ def _rule(ruler: Any, domain: Domain, name: str, labelled: bool) -> None:
         ruler.set_ticks(range(len(levels)), [plain(level) for level in levels])
     if not labelled:
         ruler.set_ticklabels([])
+
+
+def _misses(misfit: Misfit, best: Array) -> Block:
+    """The signed score of each observation at the one point `best`: pictures, or a table of scalars."""
+    observations = misfit.observations
+    mean, variance = (values[0] for values in misfit.moments(best))
+    scores = (mean - observations.values) / np.sqrt(variance + observations.variance)
+    dataset, names = observations.layout.to_dataset(scores, {}, power=0), list(observations.variables)
+    if len(names) == len(observations):
+        return pd.DataFrame({"observed": observations.values, "emulated": mean, "score": scores}, index=names)
+    names = sorted(names, key=lambda name: -float(abs(dataset[name]).max()))[:MOST_FIELDS]
+    figure, axes = panels(len(names), 2)
+    for ax, name in zip(axes, names, strict=True):
+        field = dataset[name].squeeze()
+        # A line is not drawn through a lone value between gaps.
+        field = field.dropna(field.dims[0]) if field.ndim == 1 else field
+        draw_field(ax, field, title=name, limits=(-4, 4), cmap=COLOURS)
+    return figure
+
+
+def fit_section(misfit: Misfit, best: Array) -> Section:
+    """How well the best inputs match."""
+    text = (
+        "The emulator less the observations at the best inputs, in standard deviations of all errors "
+        "together. Values beyond ±3, or broad patches of one sign, point to a discrepancy."
+    )
+    return Section("The best match", [text, _misses(misfit, best)])

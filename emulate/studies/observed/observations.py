@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from emulate.arrays import Array
+from emulate.diagnostics.wording import place
 from emulate.errors import InputError
 from emulate.labels.messages import warn
 from emulate.labels.outputs import OutputLayout
+from emulate.labels.ranges import without_invalid
 
 # Even an exact observation may have passed through single precision.
 ROUND_OFF = 1e-7
@@ -32,7 +35,8 @@ class Observations:
         cls, layout: OutputLayout, observed: Any, error: Any, discrepancy: Any, patterns: Sequence[Any]
     ) -> "Observations":
         """Match the user's values by label. NaN, and whatever `observed` lacks, is not observed."""
-        everywhere = layout.unmasked().flatten_field(_without_run(observed, layout), broadcast=False)
+        observed = _without_flags(_without_run(observed, layout))
+        everywhere = layout.unmasked().flatten_field(observed, broadcast=False)
         values = everywhere[layout.positions]
         seen = ~np.isnan(values)
         if not seen.any():
@@ -64,7 +68,12 @@ class Observations:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
+    def select(self, keep: Array) -> "Observations":
+        """Those where a mask is true."""
+        each = self.columns, self.values, self.error, self.discrepancy, self.patterns
+        return Observations(self.layout.select(keep), *(values[..., keep] for values in each))
+
+    @cached_property
     def independent_variance(self) -> Array:
         """The (o,) variance that no two observations share. It is never zero."""
         least = ROUND_OFF * np.where(
@@ -72,7 +81,7 @@ class Observations:
         )
         return self.error**2 + self.discrepancy**2 + least**2
 
-    @property
+    @cached_property
     def variance(self) -> Array:
         """The (o,) variance of each observation about the simulator at the true inputs."""
         return self.independent_variance + (self.patterns**2).sum(axis=0)
@@ -89,19 +98,29 @@ class Observations:
 
 def describe(layout: OutputLayout, columns: Array) -> list[str]:
     """Names such as "gpp (lat 10, lon 25)" for some outputs."""
-    names = []
+    names, indexes = [], layout.static.indexes
     for column in columns:
         field = layout.fields[layout.variables[column]]
         cell = field.cells[column - layout.columns[field.name].start]
         places = zip(field.sizes, np.unravel_index(cell, tuple(field.sizes.values())), strict=True)
-        where = ", ".join(f"{dim} {_label(layout.static, dim, at)}" for dim, at in places)
+        where = ", ".join(place(dim, indexes[dim][at] if dim in indexes else at) for dim, at in places)
         names.append(f"{field.name} ({where})" if where else field.name)
     return names
 
 
-def _label(static: xr.Dataset, dim: str, at: Any) -> str:
-    label = static.indexes[dim][at] if dim in static.indexes else at
-    return f"{label:g}" if isinstance(label, float | np.floating) else str(label).removesuffix(" 00:00:00")
+def _without_flags(observed: Any) -> Any:
+    """Satellite products mark what they did not see with values outside a declared valid range."""
+    if isinstance(observed, xr.Dataset):
+        return observed.assign(_without_flags(dict(observed.data_vars)))
+    if isinstance(observed, Mapping):
+        return {name: _without_flags(values) for name, values in observed.items()}
+    if not isinstance(observed, xr.DataArray) or observed.dtype.kind not in "iuf":
+        return observed
+    valid = without_invalid(xr.Dataset({"observed": observed.variable.to_base_variable()}))["observed"]
+    if flagged := int(observed.count() - valid.count()):
+        warn(f"{flagged:,} observations lie outside their declared valid range, and were left out.")
+        return observed.copy(data=valid.values)
+    return observed
 
 
 def _without_run(values: Any, layout: OutputLayout) -> Any:

@@ -28,6 +28,10 @@ class Population(NamedTuple):
     def take(self, rows: Array) -> "Population":
         return Population(self.unit[rows], self.values[rows])
 
+    def resized(self, size: int, rng: np.random.Generator) -> "Population":
+        """`size` of the points at random, which repeat only if there are too few."""
+        return self.take(np.resize(rng.permutation(len(self.unit)), size))
+
 
 def propose(unit: Array, others: Array, rng: np.random.Generator) -> Array:
     """Symmetric steps along differences between `others`, which have the region's own size and slant.
@@ -84,11 +88,10 @@ def descend(
         inside = np.flatnonzero(population.values <= bound)
         fraction *= len(inside) / len(population.values)
         population, previous = population.take(inside), bound
-        if len(inside) < size:
-            copies = population.take(np.resize(rng.permutation(len(inside)), size))
-            population = stir(copies, function, below(bound), SWEEPS, rng)
         if bound == level:
             return population, fraction
+        if len(inside) < size:
+            population = stir(population.resized(size, rng), function, below(bound), SWEEPS, rng)
 
 
 def temper(start: Population, log_likelihood: Function, size: int, rng: np.random.Generator) -> Population:

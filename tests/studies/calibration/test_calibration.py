@@ -12,7 +12,7 @@ OBSERVED = np.array([0.9, 1.15, 0.22])
 
 @pytest.fixture(scope="module")
 def linear():
-    emulator = known(lambda x: x.copy(), "ab", BASIS)
+    emulator = known(np.copy, "ab", BASIS)
     return em.calibrate(emulator, OBSERVED, 0.03, 0.04, patterns=[0.02], space=PRIOR, walkers=64)
 
 
@@ -34,7 +34,7 @@ def test_a_linear_model_gives_the_conjugate_posterior(linear):
 
 def test_posterior_predictions_carry_the_inputs_spread_and_the_emulators(linear):
     mean, covariance = conjugate()
-    prediction = linear.predict(known(lambda x: x.copy(), "ab", BASIS, spread=0.1), n=2000)
+    prediction = linear.predict(known(np.copy, "ab", BASIS, spread=0.1), n=2000)
     np.testing.assert_allclose(prediction.mean, mean @ BASIS, atol=0.01)
     total = covariance + 0.01 * (mean[0] ** 2 + covariance[0, 0]) * np.eye(2)
     np.testing.assert_allclose(prediction.variance, np.diag(BASIS.T @ total @ BASIS), rtol=0.2)
@@ -55,8 +55,17 @@ def test_both_of_two_narrow_modes_are_found():
     assert np.abs(result.samples["a"] - 0.5).std() == pytest.approx(0.005, rel=0.1)
 
 
+def test_a_thin_curved_ridge_is_sampled_in_full_and_in_few_steps():
+    emulator = known(lambda x: x[:, 1:] - 2 * (x[:, :1] - 0.5) ** 2, "ab")
+    result = em.calibrate(emulator, [0.3], 0.002, walkers=64, steps=1000)
+    a, b = result.samples.to_numpy().T
+    assert result.converged
+    assert stats.kstest(a, "uniform").statistic < 0.04
+    assert np.std(b - 2 * (a - 0.5) ** 2) == pytest.approx(0.002, rel=0.06)
+
+
 def test_short_chains_and_a_poor_fit_are_reported_and_a_seed_repeats():
-    emulator = known(lambda x: x.copy(), "ab", BASIS)
+    emulator = known(np.copy, "ab", BASIS)
     with pytest.warns(em.DataWarning) as caught:
         one, other = (em.calibrate(emulator, [0.5, 0.5, 2], 0.05, walkers=16, steps=12) for _ in range(2))
     assert "not converged" in str(caught[0].message)

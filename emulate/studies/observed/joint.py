@@ -1,0 +1,210 @@
+"""The misfit to all observations together, on axes along which the errors are independent.
+
+Shapes: m points, o observations, k latents, q axes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from emulate.arrays import Array, blocks
+from emulate.errors import InputError
+from emulate.labels.nonlinear import pointwise
+from emulate.strategies.contract import VALUES_PER_BLOCK, Moments, Posterior, dense
+from emulate.studies.observed.observations import Observations
+
+ANCHORS, ANCHOR_DRAWS = 4, 64
+PROBES = 16
+# A decomposition at every point is affordable up to this many axes, and one in all up to this many.
+MOST_VARYING_AXES, MOST_AXES = 48, 4000
+# The runs show the patterns of the emulator's errors only roughly, and a new run has some of its own. So
+# independent noise is added: this multiple of its typical variance, if there are as many patterns as runs.
+UNSEEN_MULTIPLE = 4.0
+# The emulator's error is larger or smaller than expected in all outputs at once: a log-normal factor.
+SCALE_SPREAD = 0.8
+_STEPS = np.linspace(-3.5, 3.5, 15)
+SCALES = np.exp(SCALE_SPREAD * _STEPS - SCALE_SPREAD**2 / 2)
+LOG_WEIGHTS = special.log_softmax(-(_STEPS**2) / 2)
+WORST_SCALE = SCALES[-1]
+# The stated size of the errors counts as much as the misfit along this many axes.
+TRUSTED_AXES = 8
+
+
+class Axes(NamedTuple):
+    """Misfits along axes on which the emulator's errors are uncorrelated and all others have variance 1."""
+
+    squares: Array  # (m, q)
+    variances: Array  # (m, q) the emulator's
+    leftover: Array | float  # (m,) the squared misfit off those axes
+
+
+class Whitener:
+    """Makes errors of covariance diag(variance) + factorᵀ factor independent, with variance 1."""
+
+    def __init__(self, variance: Array, factor: Array) -> None:
+        self.scale = variance**-0.5
+        _, singular, self.axes = np.linalg.svd(factor * self.scale, full_matrices=False)
+        self.shrinkage = 1 - (1 + singular**2) ** -0.5
+
+    def __call__(self, rows: Array) -> Array:
+        scaled = rows * self.scale
+        return scaled - (scaled @ self.axes.T * self.shrinkage) @ self.axes
+
+
+class Joint(NamedTuple):
+    """The misfit at any points."""
+
+    axes: Callable[[Array], Axes]
+    observed: int  # o
+    own_share: float = 0.0  # the emulator's typical variance in an observation, relative to the noise
+    typical: float = np.inf  # its total variance on the axes, where it has that share
+
+    def distance(self, x: Array, scale: float = 1.0) -> Array:
+        """The (m,) squared Mahalanobis distance, if the emulator's variance is `scale` times what it says."""
+        squares, variances, leftover = axes = self.axes(x)
+        excess = self._excess(axes, np.maximum(variances.sum(axis=1) / (self.typical or np.inf), 1))
+        return (leftover + (squares / (1 + scale * variances)).sum(axis=1)) / excess
+
+    def log_likelihood(self, x: Array) -> Array:
+        """The (m,) log density of the observations, up to a constant, averaged over the error's size."""
+        squares, variances, leftover = axes = self.axes(x)
+        # A limit that rose with the emulator's variance would draw the chains to where it knows least.
+        excess, totals = self._excess(axes, 1.0), (1 + scale * variances for scale in SCALES)
+        deviances = np.array([(squares / each).sum(1) / excess + np.log(each).sum(1) for each in totals])
+        rest = leftover / excess + self.observed * np.log(excess)
+        with np.errstate(invalid="ignore"):  # An undefined output stays NaN.
+            return np.logaddexp.reduce(LOG_WEIGHTS[:, None] - deviances / 2) - rest / 2
+
+    def _excess(self, axes: Axes, size: Array | float) -> Array:
+        """A factor on the whole covariance, where the misfit off the axes shows an unusually hard run.
+
+        No choice of inputs removes that misfit, so it measures the errors at no cost in power. Only as
+        much is forgiven as the emulator at its worst could cause, where its variance is `size` times the
+        typical one.
+        """
+        seen = (axes.leftover + TRUSTED_AXES) / (self.observed - axes.squares.shape[1] + TRUSTED_AXES)
+        return np.clip(seen, 1, 1 + WORST_SCALE * self.own_share * size)
+
+
+def is_decomposable(posterior: Posterior) -> bool:
+    """Whether its errors can be combined with others that observations share."""
+    return not posterior.gaussian or min(posterior.basis.shape) <= MOST_AXES
+
+
+def on_latents(posterior: Posterior, observations: Observations, probes: Array, runs: int) -> Joint:
+    """For Gaussian outputs, in the cheapest form that suits the latents' variances at the `probes`."""
+    shared = np.vstack([observations.patterns, posterior.remainder])
+    variance = posterior.latent(probes[:PROBES]).variance
+    if not shared.any() and _is_diagonal(posterior.basis) and variance.ndim == 2:
+        return Joint(_separate_axes(posterior, observations), len(observations))
+    if not is_decomposable(posterior):
+        raise InputError(
+            f"Shared errors need at most {MOST_AXES:,} latents, and this emulator has "
+            f"{posterior.basis.shape[0]:,}. Fit the default strategy, or leave out patterns=."
+        )
+    basis = dense(posterior.basis)
+    shape = np.median(variance if variance.ndim == 2 else np.einsum("mkk->mk", variance), axis=0)
+    whiten, share = _noise(observations, np.sqrt(shape)[:, None] * basis, shared, runs)
+    loadings, along, leftover = project(whiten(basis), whiten(observations.values - posterior.offset))
+    if variance.ndim == 2 and (len(along) > MOST_VARYING_AXES or _is_proportional(variance)):
+        axes = _fixed_axes(posterior, loadings, along, leftover, shape / (shape.sum() or 1))
+    else:
+        axes = _varying_axes(posterior, loadings, along, leftover)
+    return Joint(axes, len(observations), share, np.median(axes(probes[:PROBES]).variances.sum(axis=1)))
+
+
+def on_draws(
+    posterior: Posterior,
+    moments: Callable[[Array], Moments],
+    observations: Observations,
+    anchors: Array,
+    runs: int,
+) -> Joint:
+    """For nonlinear outputs: their own `moments`, and errors patterned as in draws at the `anchors`."""
+    draws = pointwise(posterior, ANCHOR_DRAWS, np.random.default_rng(0))(anchors)
+    errors = np.nan_to_num(draws - draws.mean(axis=0), posinf=0, neginf=0).reshape(-1, len(observations))
+    errors /= np.sqrt(len(errors))
+    whiten, share = _noise(observations, errors, observations.patterns, runs)
+    _, singular, directions = np.linalg.svd(whiten(errors), full_matrices=False)
+    weights = whiten.scale**2 / max((errors**2).sum(axis=0) @ whiten.scale**2, np.finfo(float).eps)
+
+    def evaluate(x: Array) -> Axes:
+        mean, variance = moments(x)
+        misses = whiten(mean - observations.values)
+        squares = (misses @ directions.T) ** 2
+        leftover = np.maximum(np.einsum("mo,mo->m", misses, misses) - squares.sum(axis=1), 0)
+        return Axes(squares, np.outer(variance @ weights, singular**2), leftover)
+
+    return Joint(evaluate, len(observations), share, singular @ singular)
+
+
+def project(rows: Array, target: Array) -> tuple[Array, Array, float]:
+    """Whitened rows (k, o) and a target (o,) on q axes that span the rows, and the target's squared rest."""
+    triangle = np.asarray(np.linalg.qr(np.vstack([rows, target]).T, mode="r"))
+    loadings, along = triangle[: len(rows), :-1], triangle[:, -1]
+    return loadings.T, along[: len(rows)], float((along[len(rows) :] ** 2).sum())
+
+
+def _noise(observations: Observations, errors: Array, shared: Array, runs: int) -> tuple[Whitener, float]:
+    """All errors but the emulator's known ones, whose factor is `errors`; and `Joint.own_share`."""
+    independent = observations.independent_variance
+    strengths = np.linalg.svd(errors / np.sqrt(independent), compute_uv=False) ** 2
+    patterns = (strengths / (1 + strengths)).sum()
+    known = (errors**2).sum(axis=0)
+    unseen = UNSEEN_MULTIPLE * min(patterns / runs, 1) * known
+    return Whitener(independent + unseen, shared), np.mean((known + unseen) / (independent + unseen))
+
+
+def _is_diagonal(basis: Array) -> bool:
+    """Whether no latent reaches two outputs."""
+    return sparse.issparse(basis) and (basis != 0).sum(axis=1).max(initial=0) <= 1
+
+
+def _is_proportional(variances: Array) -> bool:
+    """Whether the latents' (m, k) variances keep the same ratios from point to point."""
+    expected = np.outer(variances.sum(axis=1), variances.sum(axis=0))
+    return np.allclose(variances * variances.sum(), expected, rtol=1e-8, atol=0)
+
+
+def _separate_axes(posterior: Posterior, observations: Observations) -> Callable[[Array], Axes]:
+    """Each output has a latent of its own."""
+    noise = observations.independent_variance
+
+    def evaluate(x: Array) -> Axes:
+        mean, variance = posterior.marginals(x)
+        return Axes((mean - observations.values) ** 2 / noise, variance / noise, 0.0)
+
+    return evaluate
+
+
+def _fixed_axes(
+    posterior: Posterior, loadings: Array, along: Array, leftover: float, shape: Array
+) -> Callable[[Array], Axes]:
+    """One decomposition serves every point: exactly so, if only the size of the covariance changes."""
+    _, singular, turn = np.linalg.svd(np.sqrt(shape)[:, None] * loadings, full_matrices=False)
+    loadings, along = loadings @ turn.T, turn @ along
+
+    def evaluate(x: Array) -> Axes:
+        mean, variance = posterior.latent(x)
+        return Axes((mean @ loadings - along) ** 2, np.outer(variance.sum(axis=1), singular**2), leftover)
+
+    return evaluate
+
+
+def _varying_axes(
+    posterior: Posterior, loadings: Array, along: Array, leftover: float
+) -> Callable[[Array], Axes]:
+    """A decomposition at each point, of a matrix no larger than the basis or the observations."""
+
+    def evaluate(x: Array) -> Axes:
+        squares, variances = np.empty((2, len(x), len(along)))
+        for rows in blocks(len(x), loadings.size, VALUES_PER_BLOCK):
+            mean, variance = posterior.latent(x[rows])
+            right = variance[:, :, None] * loadings if variance.ndim == 2 else variance @ loadings
+            variances[rows], turns = np.linalg.eigh(loadings.T @ right)
+            squares[rows] = np.einsum("mq,mqj->mj", mean @ loadings - along, turns) ** 2
+        return Axes(squares, np.maximum(variances, 0), leftover)
+
+    return evaluate
