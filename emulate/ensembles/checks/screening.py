@@ -10,7 +10,7 @@ import xarray as xr
 
 from emulate.ensembles.checks.fingerprints import Fingerprint, Fingerprints, fingerprint
 from emulate.ensembles.checks.stacking import Stacked
-from emulate.ensembles.ensemble import Ensemble, Problem, Problems
+from emulate.ensembles.ensemble import NEXT_RUN, Ensemble, Problem, Problems, next_id
 from emulate.ensembles.files.conventions import is_numeric
 from emulate.errors import InputError
 from emulate.labels.ranges import Cut
@@ -75,7 +75,10 @@ def screen(
         else:
             problems.append(Problem(None, "not emulated", f"{name} does not hold numbers"))
             outputs = outputs.drop_vars([name])
-    return Ensemble(inputs.loc[list(prints)].rename_axis(dim), outputs, problems)
+    usable = inputs.loc[list(prints)].rename_axis(dim)
+    if (following := next_id({*inputs.index, *problems.runs()})) > next_id(usable.index):
+        usable.attrs[NEXT_RUN] = following
+    return Ensemble(usable, outputs, problems)
 
 
 def too_few_runs(problems: Problems) -> InputError:

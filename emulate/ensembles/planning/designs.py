@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array, Seed
-from emulate.ensembles.ensemble import RUN, Ensemble
+from emulate.ensembles.ensemble import NEXT_RUN, RUN, Ensemble, next_id
 from emulate.ensembles.planning.space import Space
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
@@ -57,8 +57,7 @@ def design(
     if len(unit) < n:
         raise InputError(f"The space has room for only {len(unit)} more distinct runs. Widen it, or lower n.")
     runs = space.from_unit(unit).rename_axis(RUN)
-    left_out = extend.problems.runs() if isinstance(extend, Ensemble) else []
-    return runs if earlier is None else appended(earlier, runs, left_out)
+    return runs if earlier is None else appended(earlier, runs)
 
 
 def sobol_points(count: int, width: int, rng: np.random.Generator) -> Array:
@@ -91,7 +90,12 @@ def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) 
     # Distance alone would put every run on the boundary, so the faces repel too (Shang and Apley).
     numeric = unit[:, np.array(space.levels) == 0]
     room = np.minimum(room, 8 * len(space) * np.minimum(numeric, 1 - numeric).min(axis=1, initial=1) ** 2)
-    squares = (places**2).sum(axis=1)
+    return unit[farthest(places, room, count)]
+
+
+def farthest(places: Array, room: Array, count: int) -> list[int]:
+    """Up to `count` rows of `places`, each with the most `room`: the squared distance to what is taken."""
+    room, squares = room.copy(), (places**2).sum(axis=1)
     chosen: list[int] = []
     for _ in range(count):
         best = int(room.argmax())
@@ -99,7 +103,7 @@ def fill_gaps(space: Space, count: int, taken: Array, rng: np.random.Generator) 
             break
         chosen.append(best)
         np.minimum(room, squares - 2 * (places @ places[best]) + squares[best], out=room)
-    return unit[chosen]
+    return chosen
 
 
 def _least_certain(
@@ -145,8 +149,7 @@ def appended(earlier: pd.DataFrame, runs: pd.DataFrame, taken: Iterable[Hashable
     """The earlier runs followed by new ones, whose ids carry on from theirs and from those `taken`."""
     if earlier.empty:
         return runs.rename_axis(RUN)
-    numbers = pd.to_numeric(pd.Series([*earlier.index, *taken]), errors="coerce").dropna()
-    ids = runs.index + int(numbers.max() + 1 if len(numbers) else len(earlier))
+    ids = runs.index + max(next_id([*earlier.index, *taken]), earlier.attrs.get(NEXT_RUN, 0))
     runs = runs.set_axis(ids if earlier.index.dtype.kind in "iuf" else ids.astype(str))
     # Categories that are numbers stay categories, even if the earlier table came from a file.
     categorical = runs.select_dtypes("category").columns

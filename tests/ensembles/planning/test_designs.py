@@ -47,7 +47,7 @@ def test_an_extension_keeps_the_old_runs_and_fills_their_gaps():
 def test_an_extension_does_not_reuse_the_id_of_a_failed_run():
     with pytest.warns(em.DataWarning, match="failed"):
         runs = em.run(lambda a, b: a / b, pd.DataFrame({"a": [0.1, 0.2, 0.3], "b": [1, 0.5, 0]}), workers=0)
-    assert em.design(SQUARE, 2, extend=runs).index.tolist() == [0, 1, 3, 4]
+    assert em.design(SQUARE, 2, extend=runs.inputs).index.tolist() == [0, 1, 3, 4]
 
 
 def test_an_extension_tries_every_combination_before_it_gives_up():
