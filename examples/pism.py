@@ -14,7 +14,8 @@ import emulate as em
 folder = Path(sys.argv[1])
 runs = em.open_ensemble(folder, design=folder / "velocity_calibration_samples_50.csv")
 print(runs)
-x, y = runs.inputs[:-1], runs.outputs.isel(run=slice(-1))
+training = runs.isel(slice(-1))
+x, y = training.inputs, training.outputs
 observed = runs.outputs.velsurf_mag.isel(run=-1, drop=True)
 
 # Speeds span orders of magnitude. With transform="log" the errors are smaller, and the studies slower.

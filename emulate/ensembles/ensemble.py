@@ -3,8 +3,9 @@
 import html
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -83,6 +84,11 @@ class Ensemble:
     def dim(self) -> str:
         """The name of the run dimension: "run", unless the simulator's files use that for something else."""
         return str(self.inputs.index.name)
+
+    def isel(self, rows: Any) -> "Ensemble":
+        """The runs at some positions, given as a slice, a list or a mask: for holding runs out."""
+        positions = np.atleast_1d(np.arange(len(self))[rows])
+        return Ensemble(self.inputs.iloc[positions], self.outputs.isel({self.dim: positions}), self.problems)
 
     def __len__(self) -> int:
         return len(self.inputs)

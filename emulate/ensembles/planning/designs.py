@@ -1,6 +1,7 @@
 """Where to run a simulator: new designs, and more runs for an existing one."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 
 from emulate.arrays import Array, Seed
 from emulate.ensembles.ensemble import NEXT_RUN, RUN, Ensemble, next_id
+from emulate.ensembles.files.finding import PathName
 from emulate.ensembles.planning.space import Space
+from emulate.ensembles.tables.reading import read_table
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
 
@@ -23,24 +26,25 @@ MAX_UNCERTAIN_RUNS = 1_000
 
 
 def design(
-    space: Mapping[str, Any] | Space,
+    space: Mapping[str, Any] | Space | PathName | None,
     n: int,
     *,
     seed: Seed = 0,
     method: str = "lhs",
-    extend: pd.DataFrame | Ensemble | None = None,
+    extend: pd.DataFrame | Ensemble | PathName | None = None,
     emulator: "Emulator | None" = None,
 ) -> pd.DataFrame:
     """A table of `n` new runs, with a column for each input and the runs' ids as its index.
 
     Args:
         space: For each input, `(low, high)`, a SciPy distribution, a list of categories or a fixed number.
+            It may be a file of these or, with `emulator`, None for its training ranges.
         seed: The same seed gives the same design, which a script needs if it is to resume.
         method: "lhs" for an optimised Latin hypercube, or "sobol" for a scrambled Sobol sequence.
-        extend: An earlier design. The result is its rows, followed by `n` that fill its gaps.
+        extend: An earlier design, or its file. The result is its rows, followed by `n` that fill its gaps.
         emulator: Put the new runs where this fitted emulator is least certain.
     """
-    space = Space(space)
+    space = Space.of(emulator) if space is None and emulator is not None else Space(space)
     check_choice("method", method, ("lhs", "sobol"))
     check_count("n", n)
     rng = np.random.default_rng(seed)
@@ -128,7 +132,9 @@ def _unseen(points: Array, known: Array) -> Array:
     return points[KDTree(known / size).query(points / size)[0] > 1e-5]
 
 
-def _earlier_runs(extend: pd.DataFrame | Ensemble, names: Collection[str]) -> pd.DataFrame:
+def _earlier_runs(extend: pd.DataFrame | Ensemble | PathName, names: Collection[str]) -> pd.DataFrame:
+    if isinstance(extend, str | PathLike):
+        extend = read_table(extend, keep=names)
     runs = extend.inputs if isinstance(extend, Ensemble) else extend
     if not isinstance(runs, pd.DataFrame) or runs.empty:
         raise InputError("extend= takes an earlier design: a DataFrame with a row for each run.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -102,7 +103,11 @@ class Categories:
 class Space:
     """Independent inputs by name. Build one from `{name: (low, high) or distribution or [categories]}`."""
 
-    def __init__(self, space: "Mapping[str, Any] | Space") -> None:
+    def __init__(self, space: "Mapping[str, Any] | Space | str | PathLike[str] | None") -> None:
+        if isinstance(space, str | PathLike):
+            from emulate.ensembles.planning.spacefile import read_space
+
+            space = read_space(space)
         entries = space.inputs if isinstance(space, Space) else space
         if not isinstance(entries, Mapping) or not entries:
             raise InputError(f"A space is a dict that gives, for each input's name, {FORMS}; got {space!r}.")

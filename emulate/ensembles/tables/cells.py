@@ -41,6 +41,8 @@ class Row(NamedTuple):
 
 def read_rows(path: Path, sheet: str | None = None) -> tuple[list[Row], str | None]:
     """The rows of a file, and the separator of its cells (None for a workbook)."""
+    if path.is_dir():
+        raise InputError("it is a folder. Name the table's file.")
     if not path.is_file():
         hint = "Name each table, in the order of their rows." if "*" in path.name else "Check the path."
         raise InputError(f"there is no such file. {hint}")

@@ -78,6 +78,13 @@ def test_runs_with_a_run_dimension_of_their_own(tmp_path):
     assert runs.dim == "member"
 
 
+def test_some_of_the_runs_stay_paired():
+    runs = em.open_ensemble(all_runs(), DESIGN)
+    assert_paired(runs.isel(slice(1, None, 2)), [2, 1, 3])
+    assert_paired(runs.isel(runs.inputs.a > 1), [10, 11])
+    assert_paired(runs.isel(-1), [3])
+
+
 def test_a_misspelt_variable(tmp_path):
     write_runs(tmp_path)
     with pytest.raises(em.InputError, match=r"lack 'tos'.*\['tas', 'season', 'land'\]"):

@@ -50,6 +50,13 @@ def test_an_extension_does_not_reuse_the_id_of_a_failed_run():
     assert em.design(SQUARE, 2, extend=runs.inputs).index.tolist() == [0, 1, 3, 4]
 
 
+def test_the_space_and_the_earlier_design_may_be_files(tmp_path):
+    (tmp_path / "space.toml").write_text("a = [0, 1]\nb = [0, 1]")
+    (old := em.design(SQUARE, 4)).to_csv(tmp_path / "old.csv")
+    both = em.design(tmp_path / "space.toml", 2, extend=tmp_path / "old.csv")
+    pd.testing.assert_frame_equal(both, em.design(SQUARE, 2, extend=old))
+
+
 def test_an_extension_tries_every_combination_before_it_gives_up():
     space = {"soil": ["clay", "sand"], "layers": [1, 2, 3]}
     old = pd.DataFrame({"layers": [1, 2], "soil": ["clay", "clay"]}, index=["ctl", "deep"])
@@ -96,6 +103,11 @@ def test_runs_for_a_dynamic_emulator_go_where_it_is_uncertain_and_apart():
     new = em.design(SQUARE, 3, emulator=emulator)
     assert (new.a > 0.5).all()
     assert pdist(new).min() > 0.15
+
+
+def test_an_emulator_gives_its_training_ranges_as_the_space(half_trained):
+    x, emulator = half_trained
+    assert em.design(None, 3, emulator=emulator).a.between(x.a.min(), x.a.max()).all()
 
 
 def test_planned_runs_count_before_they_are_made(half_trained):
