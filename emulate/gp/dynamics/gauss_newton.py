@@ -24,7 +24,7 @@ class Schedule(NamedTuple):
     trials: int  # of each step
     eased: float  # the factor on the damping after a success
     stiffened: float  # and after a failure
-    relative: bool  # whether it multiplies each prior's precision, or is added alike to all
+    least: float = 0.0  # damping after a failure
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,13 @@ class Quadratic:
         simulated: Array,
         damping: Array,
         schedule: Schedule,
+        metric: Array | float = 1.0,
     ) -> tuple[Array, Array]:
         """Better points, and what each member gained. Updates `simulated` (c, ...) and `damping` (c,).
 
         `simulate` takes some members and points for them. `misfit` takes those members and their
-        simulations, and gives the sums of their squared errors in units of the noise.
+        simulations, and gives the sums of their squared errors in units of the noise. Damping adds to
+        each prior's precision `metric` (c, w) times as much again.
         """
 
         def height(members: Array, points: Array, values: Array) -> Array:
@@ -67,14 +69,14 @@ class Quadratic:
         best, waiting = self.point.copy(), np.arange(len(self.point))
         before, gains = height(waiting, best, simulated), np.zeros(len(best))
         for _ in range(schedule.trials):
-            metric = 1 if schedule.relative else self.spreads[waiting] ** 2
-            trial = self._aim(waiting, damping[waiting, None] * metric)
+            trial = self._aim(waiting, (damping[:, None] * metric)[waiting])
             values = simulate(waiting, trial)
             gained = before[waiting] - height(waiting, trial, values)
             better, old = gained > 0, damping[waiting]
             moved = waiting[better]
             best[moved], simulated[moved], gains[moved] = trial[better], values[better], gained[better]
-            damping[waiting] = np.where(better, schedule.eased * old, np.maximum(schedule.stiffened * old, 1))
+            stiffer = np.maximum(schedule.stiffened * old, schedule.least)
+            damping[waiting] = np.where(better, schedule.eased * old, stiffer)
             if not len(waiting := waiting[gained < -TOLERANCE]):
                 break
         gains[waiting] = np.inf  # They have yet to find a step short enough.

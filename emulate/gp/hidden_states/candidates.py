@@ -17,9 +17,7 @@ from emulate.gp.hidden_states.guesses import Shape, first_guesses
 from emulate.gp.hidden_states.models import Models, Series
 from emulate.gp.hidden_states.predictor import Predictor
 
-# Only this many candidates go on after their first iterations.
-FINALISTS = 12
-FIRST_ITERATIONS, ITERATIONS, FINAL_ITERATIONS = 15, 20, 10
+ITERATIONS, FINAL_ITERATIONS = 35, 10
 # The candidates see this many steps at most, in this many pieces at most.
 MOST_STEPS, MOST_PIECES = 2048, 16
 STRETCHES = 12
@@ -42,9 +40,7 @@ def find_start(series: Series, shape: Shape, members: int, rng: np.random.Genera
     steps = len(sample.y)
     held = sample.measured & (np.arange(steps) * STRETCHES // steps % 4 == 3)[:, None]
     used = sample.measured & ~held
-    candidates = first_guesses(sample, used, shape, rng).improved(sample, used, FIRST_ITERATIONS)
-    promising = np.argsort(_scores(candidates, sample, held)[0], kind="stable")[: max(FINALISTS, members)]
-    candidates = candidates.take(promising).improved(sample, used, ITERATIONS)
+    candidates = first_guesses(sample, used, shape, rng).improved(sample, used, ITERATIONS)
     scores, free_errors = _scores(candidates, sample, held)
     best = np.argsort(scores, kind="stable")[:members]
     chosen = candidates.take(best).improved(sample, sample.measured, FINAL_ITERATIONS)

@@ -19,7 +19,7 @@ from emulate.gp.hidden_states.models import FIRST_VARIANCE, Models, Series
 STATE_LIMIT = 50.0
 SLOPE_LIMIT = 1e6
 # A second trial would take as long as a new step of all the members does.
-SCHEDULE = Schedule(trials=1, eased=1 / 3, stiffened=6, relative=False)
+SCHEDULE = Schedule(trials=1, eased=1 / 3, stiffened=6)
 
 
 class Run(NamedTuple):
@@ -53,7 +53,7 @@ class Predictor:
         ]
         spreads = np.sqrt(_joined(*map(np.broadcast_to, variances, self._shapes())))
         best, both, outputs = self._vector(), self._simulated(series, used), used.shape[1]
-        damping = (_error_scale(both[..., :outputs] * used, used) ** 2).mean(axis=(1, 2))
+        damping = np.ones(len(best))
 
         def simulate(members: Array, vectors: Array) -> Array:
             return self.take(members)._at(vectors)._simulated(series, used)
@@ -62,12 +62,14 @@ class Predictor:
             return ((values[..., :outputs] * scale[members]) ** 2).sum(axis=(1, 2))
 
         for _ in range(iterations):
-            scale = _error_scale(both[..., :outputs] * used, used) * used
+            scale = _error_scale(both[..., :outputs] * used, used)
+            # Every parameter is damped alike, as if by measurements of it that are as good as those of y.
+            metric, scale = spreads**2 * (scale**2).mean(axis=2), scale * used
             slopes = self._at(best)._slopes(series, used, both)
             slopes = np.multiply(slopes, scale[..., None], out=slopes).reshape(len(best), -1, best.shape[1])
             pull = ((both[..., :outputs] * scale).reshape(len(best), 1, -1) @ slopes)[:, 0]
             quadratic = Quadratic.about(best, spreads, slopes.mT @ slopes, pull)
-            best, gained = quadratic.descend(simulate, misfit, both, damping, SCHEDULE)
+            best, gained = quadratic.descend(simulate, misfit, both, damping, SCHEDULE, metric)
             if gained.max() < TOLERANCE:
                 break
         return self._at(best)

@@ -23,7 +23,7 @@ HORIZONS = (100, 1000)
 LEAST_INPUT_LAGS = 5
 MOST_OPTIMISM = 0.7
 # A long record pins the model down, and needs fewer members but more inducing points.
-MOST_MEMBERS, MEMBER_VALUES = 48, 48_000
+MOST_MEMBERS, MEMBER_VALUES = 24, 24_000
 MOST_POINTS = 400
 # Each member holds a few square matrices of this size.
 MOST_WEIGHTS = 3000
@@ -43,7 +43,7 @@ class NOE(LaggedModel):
     horizon
         Steps simulated from each measured start in training. None: 100, and 1,000 for half the members.
     members
-        How many differently tuned processes to take the median of. None: 48, or fewer for long records.
+        How many differently tuned processes to take the median of. None: 24, or fewer for long records.
     kernel
         As for `GP`.
     """

@@ -25,7 +25,7 @@ MOST_AMPLITUDE = 100.0
 LEAST_NOISE = 1e-10
 GROWTH = 4
 EARLY_ITERATIONS, LAST_ITERATIONS = 3, 10
-SCHEDULE = Schedule(trials=4, eased=1 / 8, stiffened=10, relative=True)
+SCHEDULE = Schedule(trials=4, eased=1 / 8, stiffened=10, least=1)
 BLOCK_VALUES = 2**21
 
 

@@ -12,7 +12,7 @@ from emulate.systems import StateSpace
 
 @pytest.fixture(autouse=True)
 def short_search(monkeypatch):
-    for name, value in {"FIRST_ITERATIONS": 5, "ITERATIONS": 5, "FINAL_ITERATIONS": 3}.items():
+    for name, value in {"ITERATIONS": 10, "FINAL_ITERATIONS": 3}.items():
         monkeypatch.setattr(candidates, name, value)
     monkeypatch.setattr(guesses, "LINEAR_ITERATIONS", 5)
     monkeypatch.setattr(guesses, "FILTERS", 20)
