@@ -16,12 +16,11 @@ from emulate.state import storable
 BLOCKS, LEAST_BLOCKS = 24, 6
 # Slow noise may be rough, as a random walk is, or smooth, as a trend is.
 SLOW_KERNELS = ("matern12", "matern32")
-LENGTHS = (1 / 9, 1 / 3, 1.0, 3.0)  # in lengths of the record
 # That of a straight line which goes on. More would be extrapolating a curve.
 MOST_EXCESS = 12.0
 # The share of the blocks' variance that is slow has a uniform prior, summed over even steps of its logit.
 SHARES = special.expit(np.arange(-4.0, 9.0))
-PRIOR = np.tile(SHARES * (1 - SHARES), len(SLOW_KERNELS) * len(LENGTHS))
+PRIOR = np.tile(SHARES * (1 - SHARES), len(SLOW_KERNELS))
 
 
 @storable("drift")
@@ -55,8 +54,9 @@ class Drift:
 def _relative_excess(residuals: Array) -> float:
     """By what share of their variance the next as many residuals will exceed these, about their mean.
 
-    Means of blocks are white noise plus a slow process. Its roughness, length and share, the level and
-    the scale are all integrated out.
+    Means of blocks are white noise plus a process as slow as the record is long. Its roughness and share,
+    the level and the scale are integrated out. Its length is not, since a fit absorbs the slowest part
+    of the noise and so makes the rest look quick.
     """
     count = min(BLOCKS, len(residuals))
     if count < LEAST_BLOCKS or not np.ptp(residuals):
@@ -64,7 +64,7 @@ def _relative_excess(residuals: Array) -> float:
     residuals = (residuals - residuals.mean()) / np.ptp(residuals)
     means = np.array([block.mean() for block in np.array_split(residuals, count)])
     times, shares = np.arange(2.0 * count)[:, None] / count, SHARES[:, None, None]
-    slow = [KERNELS[name](times[:count] / each, times / each) for name in SLOW_KERNELS for each in LENGTHS]
+    slow = [KERNELS[name](times[:count], times) for name in SLOW_KERNELS]
     covariances = np.concatenate([shares * each + (1 - shares) * np.eye(*each.shape) for each in slow])
     seen, coming = np.split(covariances, 2, axis=2)
     precision = np.linalg.inv(seen)
