@@ -8,9 +8,8 @@ import pandas as pd
 
 from emulate.arrays import Array
 from emulate.diagnostics.scores import score
-from emulate.labels.nonlinear import Transformed
+from emulate.labels.nonlinear import Transformed, core_of
 from emulate.labels.query import Query
-from emulate.labels.scenarios import core_of
 from emulate.parallel import single_threaded
 from emulate.strategies.contract import Posterior, Training
 from emulate.strategies.dynamic.trajectories import Trajectories

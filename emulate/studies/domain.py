@@ -12,8 +12,8 @@ from emulate.emulator import Emulator
 from emulate.ensembles.planning.space import Space
 from emulate.errors import InputError
 from emulate.labels.inputs import InputLayout
+from emulate.labels.nonlinear import core_of
 from emulate.labels.outputs import OutputLayout
-from emulate.labels.scenarios import core_of
 from emulate.settings import check_count
 from emulate.strategies.contract import Posterior
 
@@ -44,7 +44,8 @@ class Domain:
                 "Give it emulator.under(forcing)."
             )
         if not quiet:
-            domain.inputs.warn_of_extrapolation(domain.probes(), domain.runs)
+            domain.inputs.warn_of_extrapolation(probes := domain.probes(), domain.runs)
+            domain.inputs.warn_of_untried_middles(probes, emulator.training_.x)
         return domain
 
     @property

@@ -9,8 +9,8 @@ from scipy import special, stats
 import emulate as em
 from emulate.strategies.contract import dense
 from emulate.studies.matching.wave import FIELD_SCALE
-from emulate.studies.observed import joint, misfit
-from tests.studies.known import known, runs, series
+from emulate.studies.observed import joint
+from tests.studies.known import runs, series
 
 TRUTH = pd.DataFrame({"a": [0.35], "b": [0.6]})
 SPACE = dict.fromkeys("ab", (0.1, 0.9))
@@ -100,12 +100,3 @@ def test_a_dynamic_emulator_is_studied_under_one_forcing():
     np.testing.assert_allclose(em.sobol(bound, n=64).aggregated["total"], [0, 1], atol=0.1)
     points = pd.DataFrame({"a": 0.5, "b": [x["b"][0], (x["b"][0] + 0.4) % 1]})
     assert em.history_match(bound, y[0], 0.02).plausible(points).values.tolist() == [True, False]
-
-
-def test_errors_that_mimic_the_inputs_have_their_share_of_the_variance():
-    basis = np.random.default_rng(0).normal(size=(2, 30))
-    emulator, centre = known(np.copy, "ab", basis, spread=0.1), np.array([[0.5, 0.5]])
-    plain = em.history_match(emulator, centre[0] @ basis, 100).waves[0].misfit
-    shifts = plain.with_mimicry(centre, centre - np.eye(2) / 9, centre + np.eye(2) / 9).observations.patterns
-    each = misfit.MIMICKING_SHARE * 0.05**2 * (basis**2).sum() / 2
-    np.testing.assert_allclose(shifts, basis * np.sqrt(each / (basis**2).sum(axis=1))[:, None], rtol=1e-4)

@@ -195,13 +195,14 @@ class Contest:
         ]
 
 
-def mean_over(dims: Sequence[str]) -> Callable[[xr.Dataset], xr.Dataset]:
+def mean_over(dims: Sequence[str]) -> Callable[[Any], Any]:
     """A function for `derived`: each variable's mean over `dims`, weighted by area along a latitude."""
     return partial(_mean_over, list(dims))
 
 
-def _mean_over(dims: list[str], y: xr.Dataset) -> xr.Dataset:
-    names = [name for name, values in y.data_vars.items() if set(dims) <= set(values.dims)]
+def _mean_over(dims: list[str], y: xr.Dataset | xr.DataArray) -> xr.Dataset | xr.DataArray:
+    variables: Mapping[Any, xr.DataArray] = y.data_vars if isinstance(y, xr.Dataset) else {y.name: y}
+    names = [name for name, values in variables.items() if set(dims) <= set(values.dims)]
     if not names:
         raise InputError(f"no output has the dimensions {listing(dims)}; the outputs have {listing(y.dims)}")
-    return y[names].weighted(areas_along(y, dims)).mean(dims)
+    return (y[names] if isinstance(y, xr.Dataset) else y).weighted(areas_along(y, dims)).mean(dims)

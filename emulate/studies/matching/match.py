@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
-from emulate.ensembles.planning.designs import appended, sobol_points
+from emulate.ensembles.planning.designs import appended, farthest, sobol_points
 from emulate.ensembles.planning.space import Categories, Space
 from emulate.errors import InputError
 from emulate.labels.messages import listing
@@ -164,7 +165,7 @@ class HistoryMatch:
             name: entry.choices for name, entry in space.inputs.items() if isinstance(entry, Categories)
         }
         made = self.runs[within(self.runs, choices) & (self._score(self.runs, rough=True) <= self.threshold)]
-        rows = _farthest(space.coordinates(space.snap(unit)), space.coordinates(space.to_unit(made)), n)
+        rows = _spread(space.coordinates(space.snap(unit)), space.coordinates(space.to_unit(made)), n)
         return appended(self.runs, self.domain.table(unit[rows]), self.taken).iloc[len(self.runs) :]
 
     def summary(self) -> pd.DataFrame:
@@ -259,17 +260,12 @@ class HistoryMatch:
         return np.vstack(parts)[:count]
 
 
-def _farthest(places: Array, taken: Array, count: int) -> list[int]:
+def _spread(places: Array, taken: Array, count: int) -> list[int]:
     """Rows of `places`, each as far as it can be from `taken` and from those before it."""
-    from scipy.spatial import KDTree
-
     # In units of the region's own width, so that its narrow inputs are spread out too.
-    width = np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1)
-    places, taken = places / width, taken / width
-    room, chosen = np.minimum(KDTree(taken).query(places)[0] ** 2, 1e9), []
-    for _ in range(count):
-        chosen.append(best := int(room.argmax()))
-        if room[best] < 1e-18:
-            raise InputError(f"The region has room for only {len(chosen) - 1} more distinct runs. Lower n.")
-        np.minimum(room, ((places - places[best]) ** 2).sum(axis=1), out=room)
+    width, low = np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1), places.min(axis=0)
+    places, taken = (places - low) / width, (taken - low) / width
+    chosen = farthest(places, np.minimum(KDTree(taken).query(places)[0] ** 2, 1e9), count)
+    if len(chosen) < count:
+        raise InputError(f"The region has room for only {len(chosen)} more distinct runs. Lower n.")
     return chosen

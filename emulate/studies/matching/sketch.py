@@ -1,4 +1,4 @@
-"""Judging most points of a large field from a random sample of its observations."""
+"""Judging most points of a large field from random samples of its observations."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -9,8 +9,9 @@ from scipy import stats
 from emulate.arrays import Array
 from emulate.studies.observed.misfit import Misfit
 
-SAMPLED = 512  # observations of each variable
-# The sample must be this many times smaller, since some points are then judged twice.
+# Observations of each variable in the first sample. What one leaves open goes to one this many times larger.
+SAMPLED, GROWTH = 512, 8
+# A sample must be this many times smaller than the whole, since some points are then judged twice.
 LEAST_SAVING = 3
 # The greatest chance that a sample settles a point wrongly.
 RISK = 1e-7
@@ -36,14 +37,11 @@ class Sketch:
     many: Array  # and more than this, that it fails
 
     @classmethod
-    def of(cls, misfit: Misfit, ranks: Ranks) -> "Sketch | None":
-        """For `ranks` that are those of the variables. None if the observations are too few to gain by it."""
+    def of(cls, misfit: Misfit, ranks: Ranks, most: int) -> "Sketch":
+        """From up to `most` observations of each variable. `ranks` are those of the variables."""
         sizes, counted = np.transpose([(part.stop - part.start, rank) for part, rank in ranks])
-        sampled = np.minimum(sizes, SAMPLED)
-        if LEAST_SAVING * sampled.sum() > sizes.sum():
-            return None
-        rng = np.random.default_rng(0)
-        sample = misfit.select(np.concatenate([rng.permutation(size) < SAMPLED for size in sizes]))
+        sampled, rng = np.minimum(sizes, most), np.random.default_rng(0)
+        sample = misfit.select(np.concatenate([rng.permutation(size) < most for size in sizes]))
         own = zip(sample.observations.variables.values(), counted * sampled / sizes, strict=True)
         few = stats.hypergeom.ppf(RISK, sizes, counted, sampled)
         many = stats.hypergeom.isf(RISK, sizes, counted - 1, sampled)
@@ -55,3 +53,12 @@ class Sketch:
         beyond = np.transpose([(~(squares[:, part] <= threshold**2)).sum(axis=1) for part, _ in self.ranks])
         settled = (beyond < self.few).all(axis=1) | (beyond > self.many).any(axis=1)
         return np.where(settled, ranked_score(squares, self.ranks), np.nan)
+
+
+def sketches(misfit: Misfit, ranks: Ranks) -> list[Sketch]:
+    """Ever larger samples, for as long as they are much smaller than the whole."""
+    sizes, most, found = np.array([part.stop - part.start for part, _ in ranks]), SAMPLED, []
+    while LEAST_SAVING * np.minimum(sizes, most).sum() <= sizes.sum():
+        found.append(Sketch.of(misfit, ranks, most))
+        most *= GROWTH
+    return found

@@ -14,7 +14,7 @@ from emulate.diagnostics.wording import counted
 from emulate.errors import InputError
 from emulate.settings import check_choice, check_count
 from emulate.studies.domain import Domain, within
-from emulate.studies.matching.sketch import Ranks, Sketch, ranked_score
+from emulate.studies.matching.sketch import Ranks, Sketch, ranked_score, sketches
 from emulate.studies.observed.misfit import Misfit
 from emulate.studies.observed.observations import Observations
 
@@ -117,13 +117,14 @@ class Wave:
         )
 
     def _estimated(self, x: Array) -> Array:
-        if (sketch := self._sketch) is None:
-            return self._exact(x)
-        values = sketch.misfit.in_blocks(partial(sketch.implausibility, threshold=self.threshold), x)
+        values = np.full(len(x), np.nan)
+        for sketch in self._sketches:
+            judge = partial(sketch.implausibility, threshold=self.threshold)
+            values[np.isnan(values)] = sketch.misfit.in_blocks(judge, x[np.isnan(values)])
         values[np.isnan(values)] = self._exact(x[np.isnan(values)])
         return values
 
     @cached_property
-    def _sketch(self) -> Sketch | None:
+    def _sketches(self) -> list[Sketch]:
         """A sample says little about the few largest scores, which are what `nth` usually asks for."""
-        return Sketch.of(self.misfit, self.ranks) if self.method != "field" and self.nth is None else None
+        return sketches(self.misfit, self.ranks) if self.method != "field" and self.nth is None else []

@@ -148,10 +148,14 @@ class Sensitivity:
     def doubts(self) -> list[str]:
         """A sentence on the variables whose aggregated intervals are too wide to be of use, if any are."""
         table = self.summary()
-        wide = table.index[table["total_upper"] - table["total_lower"] > USELESS_WIDTH].unique("variable")
-        if wide.empty:
+        wide = table["total_upper"] - table["total_lower"] > USELESS_WIDTH
+        if not wide.any():
             return []
-        return [f"The intervals are too wide to rank the inputs of {listing(wide)}. Add runs, or raise n."]
+        parts = self._table({name: self._arranged("total", name) for name in ("errors", "sampling_variance")})
+        sampling = (2 * parts["sampling_variance"] > parts["errors"] ** 2)[wide]
+        remedy = "Raise n" if sampling.all() else "Add runs, and raise n" if sampling.any() else "Add runs"
+        names = listing(table.index[wide].unique("variable"))
+        return [f"The intervals are too wide to rank the inputs of {names}. {remedy}."]
 
     def main_effect(self, name: str, points: int = 15) -> Prediction:
         """The outputs along one input, averaged over all others, with the emulator's uncertainty."""
@@ -218,7 +222,7 @@ class Sensitivity:
         return replace(self.single, terms=PairTerms(self.single.terms.groups))
 
     def _arranged(self, kind: str, statistic: str) -> Array:
-        """The "indices" or "errors" of one kind: (g, d + v), or (g, g, d + v) for pairs."""
+        """A statistic of the decomposition, for one kind: (g, d + v), or (g, g, d + v) for pairs."""
         check_choice("kind", kind, KINDS)
         if kind != "second":
             return np.split(getattr(self.single, statistic), 2)[kind == "total"]

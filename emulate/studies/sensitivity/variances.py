@@ -58,10 +58,7 @@ class Decomposition:
     @cached_property
     def errors(self) -> Array:
         """The standard error of each index: Monte Carlo error and the emulator's own, together."""
-        # Batches of a Sobol sequence make up for each other's errors, so this errs on the wide side.
-        indices = self.indices
-        squares = sum((self._shares(self.response.expand(sums)) - indices) ** 2 for sums in self._batches)
-        variance = squares / (BATCHES * (BATCHES - 1))
+        variance = self.sampling_variance.copy()
         if self.draws:
             response, rows = self.response.for_draws, slice(DRAWN_POINTS)
             functions = response.posterior.functions(self.draws, np.random.default_rng(self.seed))
@@ -69,6 +66,13 @@ class Decomposition:
             drawn = map(response.expand, self._sums(response, functions, self.draws, rows))
             variance += sum((self._shares(parts) - best) ** 2 for parts in drawn) / self.draws
         return np.sqrt(variance)
+
+    @cached_property
+    def sampling_variance(self) -> Array:
+        """The Monte Carlo part. Batches of a Sobol sequence offset each other's errors, so it errs high."""
+        shares = (self._shares(self.response.expand(sums)) for sums in self._batches)
+        squares: Any = sum((each - self.indices) ** 2 for each in shares)
+        return squares / (BATCHES * (BATCHES - 1))
 
     @cached_property
     def _centre(self) -> Array:

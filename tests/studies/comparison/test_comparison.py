@@ -89,6 +89,7 @@ def test_faults_of_the_arguments_are_raised(runs, arguments, message):
 def test_a_mean_over_latitude_is_weighted_by_area():
     y = xr.Dataset({"heat": xr.DataArray([[3.0, 6.0]], {"run": [0], "lat": [0, 60]}), "other": ("run", [1])})
     assert contest.mean_over(["lat"])(y).to_dataarray().item() == pytest.approx(4)
+    assert contest.mean_over(["lat"])(y["heat"]).item() == pytest.approx(4)
 
 
 def test_the_command_scores_validation_files_as_python_does(tmp_path, monkeypatch, capsys):

@@ -6,12 +6,12 @@ from tests.studies.known import known
 
 def test_a_sample_of_a_large_field_settles_most_points_and_none_wrongly():
     rng = np.random.default_rng(0)
-    basis = np.cumsum(rng.normal(size=(2, 4000)), axis=1) / 50
-    observed = [0.5, 0.5] @ basis + 0.1 * rng.normal(size=4000)
-    match = em.history_match(known(np.copy, "ab", basis), observed, 0.1, n=1024)
+    basis = np.cumsum(rng.normal(size=(2, 13_000)), axis=1) / 90
+    observed = [0.5, 0.5] @ basis + 0.1 * rng.normal(size=13_000)
+    match = em.history_match(known(np.copy, "ab", basis), observed, 0.1, n=256)
     unit, rough = match.visited
-    exact = np.sort(np.abs(unit @ basis - observed) / 0.1, axis=1)[:, -400]
+    exact = np.sort(np.abs(unit @ basis - observed) / 0.1, axis=1)[:, -1300]
     np.testing.assert_array_equal(rough <= 3, exact <= 3)
-    assert 0.05 < match.fraction == (exact[:1024] <= 3).mean() < 0.9
-    assert np.isclose(rough, exact, rtol=1e-7).mean() < 0.5
+    assert 0.05 < match.fraction == (exact[:256] <= 3).mean() < 0.9
+    assert np.isclose(rough, exact, rtol=1e-7).mean() < 0.15
     np.testing.assert_allclose(match.implausibility(unit[:20]), exact[:20])

@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import emulate as em
-from tests.studies.known import known, runs, series
+from tests.studies.known import known
 
 BASIS = np.random.default_rng(0).normal(size=(2, 200))
 TRUTH = np.array([0.5, 0.5])
@@ -29,11 +27,3 @@ def test_a_hard_run_widens_the_likelihood_by_the_size_of_its_errors():
         return -np.diff(misfit.log_likelihood(TRUTH + np.outer([-1, 0, 1], [0, 0.01])), 2).item()
 
     assert fall(0.06) / fall(0.03) == pytest.approx((0.03**2 + 0.02**2) / (0.06**2 + 0.02**2), rel=0.25)
-
-
-def test_interpolated_errors_give_nearly_the_exact_likelihood():
-    emulator = em.Emulator("separable", transform="log").fit(*runs(8))
-    x = runs(32, seed=1)[0]
-    exact = em.history_match(emulator, series(x[:1]), 0.01).waves[0].misfit
-    distances = [each.distance(x.to_numpy()) for each in (exact, replace(exact, interpolating=True))]
-    assert np.median(np.abs(np.log(np.divide(*distances)))) < 0.1

@@ -70,7 +70,8 @@ def test_intervals_have_the_width_that_the_emulators_uncertainty_implies():
     assert (upper - lower).max() < 0.02
     assert not em.sobol(emulator, n=256).doubts()
     vague = known(lambda x: x.sum(axis=1, keepdims=True), "ab", spread=2)
-    assert "too wide to rank the inputs of 'y'" in em.sobol(vague, n=256).doubts()[0]
+    assert em.sobol(vague, n=256).doubts()[0].endswith("too wide to rank the inputs of 'y'. Add runs.")
+    assert em.sobol(emulator, n=16).doubts()[0].endswith(". Raise n.")
 
 
 def test_constant_cells_are_flagged_and_left_out_of_the_aggregate():
@@ -114,6 +115,14 @@ def test_maps_are_aggregated_by_area_and_drawn_with_their_dominant_input(tmp_pat
     assert "that of a for &lt;t&gt;" in html
     with pytest.raises(em.InputError, match="no time axis"):
         result.plot("time")
+
+
+def test_a_space_between_an_input_s_only_two_values_is_reported():
+    x = runs(12)[0].assign(b=[0.0, 1] * 6)
+    emulator = em.Emulator("separable").fit(x, series(x))
+    with pytest.warns(em.DataWarning, match="only the two ends of .*b"):
+        em.sobol(emulator, n=16)
+    em.sobol(emulator, {"b": pd.Categorical([0.0, 1.0])}, n=16)
 
 
 def test_categories_and_tables_keep_their_labels():
