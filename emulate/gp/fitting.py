@@ -15,7 +15,7 @@ from emulate.gp.neighbours import NeighbourObjective, NeighbourProcess
 from emulate.gp.objective import Objective
 from emulate.gp.process import ExactProcess, Process
 from emulate.gp.scaling import Cube, Trend
-from emulate.gp.search import ROUGH_TOLERANCE, descend, height, search
+from emulate.gp.search import descend, height, resume, search
 from emulate.gp.settings import GP
 from emulate.parallel import single_threaded
 
@@ -74,7 +74,7 @@ def fit_model(
     # A regression term may vanish on the subset, as that of a rare category does.
     trend = template.trend if len(rows) == len(x) else Trend.around(gp.mean, template.trend.cube, x[rows])
     objective = objective_for(gp, replace(template, trend=trend), x[rows], y[rows], weights)
-    model = search(objective, seed) if start is None else descend(replace(objective, tethered=tethered))[0]
+    model = search(objective, seed) if start is None else resume(replace(objective, tethered=tethered))
     model = replace(model, trend=template.trend)
     if gp.approximation == "exact" and len(rows) < len(x):
         return descend(objective_for(gp, model, x, y, weights))[0]
@@ -140,5 +140,5 @@ def _refined(objective: Objective) -> Model:
     starts = (model, replace(model, geometry=shorter, nugget=min(model.nugget, 1e-2)))
     start = min((NeighbourObjective.like(replace(objective, template=each)) for each in starts), key=height)
     # Which runs are neighbours depends on the lengths, so they are found once more.
-    model = descend(start, ROUGH_TOLERANCE)[0]
-    return descend(NeighbourObjective.like(replace(objective, template=model)), ROUGH_TOLERANCE)[0]
+    model = descend(start, guided=False)[0]
+    return descend(NeighbourObjective.like(replace(objective, template=model)), guided=False)[0]

@@ -1,11 +1,11 @@
 """The learned map from the unit cube to the features between which a kernel measures distance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 
 from emulate.arrays import Array
 from emulate.state import storable
@@ -29,9 +29,15 @@ class Coordinates:
 
     @cached_property
     def ripples(self) -> Array:
-        """Legendre polynomials (m, numbers, RIPPLES) from the cubic up, scaled to slopes that shrink."""
-        degree = np.arange(3, 3 + RIPPLES)
-        return legvander(2 * self.inside, degree[-1])[..., 3:] * (1.5 / (degree * (degree + 1)))
+        """Legendre polynomials (RIPPLES, m, numbers) of degree k = 3, 4, 5, times 1.5 / (k (k + 1))."""
+        doubled = 2 * self.inside
+        square = doubled * doubled
+        cubic, quartic = (
+            (square * (5 / 16) - 3 / 16) * doubled,
+            (square * (21 / 64) - 9 / 32) * square + 9 / 320,
+        )
+        quintic = ((square * (63 / 160) - 7 / 16) * square + 3 / 32) * doubled
+        return np.array([cubic, quartic, quintic])
 
 
 @storable("geometry")
@@ -42,7 +48,7 @@ class Geometry:
         features = [z, (z @ directions) · exp(v @ curves)],  amplitude = exp(v @ growth).
 
     So an input with a small rate has little way in, and many idle inputs cannot add up to a chance
-    pattern. Parts not in use are empty. The same class holds the gradient for these parameters.
+    pattern. Parts not in use are empty.
     """
 
     log_rates: Array  # (p,) minus the logarithms of the lengths
@@ -64,59 +70,74 @@ class Geometry:
         """Points, ready for any geometry of this shape."""
         return Coordinates(unit, len(self.bends))
 
-    def with_pullback(self, at: Coordinates) -> tuple[Array, Array, Callable[..., "Geometry"]]:
+    def with_pullback(self, at: Coordinates) -> tuple[Array, Array, Callable[..., Array]]:
         """Features and amplitude, and the chain rule from gradients for the features and log amplitude.
 
-        Well outside the cube, the warp continues as a straight line.
+        The chain rule gives the gradient for `vector`; unless `summed`, a row of it for each point.
         """
         width, numbers = at.unit.shape[1], len(self.bends)
-        warped = at.unit
-        if numbers:
-            # The warp tends to the identity at zero, where its formula divides by zero.
-            bends = np.where(np.abs(self.bends) < 1e-7, 1e-7, self.bends)
-            rippled = at.inside
-            if self.ripples.size:
-                rippled = rippled + np.einsum("mpj,pj->mp", at.ripples, self.ripples)
-            bent = np.expm1(rippled * bends) / bends
-            stretch = 1 + bent * bends
-            warped = np.hstack([bent + stretch * at.beyond, at.unit[:, numbers:]])
+        warped, through_warp = self._warp(at)
         rates = np.exp(self.log_rates)
-        shares = rates / np.sqrt(rates @ rates)
-        relevance = shares + 1 / max(width, 1)
-        axial, relevant = warped * rates, warped * relevance
+        axial = warped * rates
+        if varying := self.curves.size or self.growth.size:
+            shares = rates / np.sqrt(rates @ rates)
+            relevance = shares + 1 / width
+            relevant = warped * relevance
         curving = _capped_exp(relevant @ self.curves) if self.curves.size else 1.0
         oblique = axial @ self.directions * curving
         amplitude = _capped_exp(relevant @ self.growth) if self.growth.size else np.ones(len(axial))
 
-        def pullback(by_features: Array, by_log_amplitude: Array | None = None) -> Geometry:
-            by_oblique = by_features[:, width:] * curving
-            by_axial = by_features[:, :width] + by_oblique @ self.directions.T
-            by_relevant = np.zeros_like(relevant)
-            by_bends, by_ripples, by_curves, by_growth = (
-                self.bends,
-                self.ripples,
-                self.curves,
-                0 * self.growth,
-            )
+        def pullback(by_features: Array, by_log_amplitude: Array | None = None, summed: bool = True) -> Array:
+            inner, outer = (_summed_inner, _summed_outer) if summed else (np.multiply, _each_outer)
+            by_axial, by_relevant, later = by_features[:, :width], np.zeros_like(axial), []
+            if oblique.size:
+                by_oblique = by_features[:, width:] * curving
+                by_axial = by_axial + by_oblique @ self.directions.T
+                later.append(outer(axial, by_oblique))
             if self.curves.size:
                 by_exponent = by_features[:, width:] * oblique * _cap_slope(curving)
-                by_curves = relevant.T @ by_exponent
                 by_relevant += by_exponent @ self.curves.T
-            if self.growth.size and by_log_amplitude is not None:
-                by_exponent = by_log_amplitude * _cap_slope(amplitude)
-                by_growth = by_exponent @ relevant
+                later.append(outer(relevant, by_exponent))
+            if self.growth.size:
+                by_exponent = _cap_slope(amplitude) * (0 if by_log_amplitude is None else by_log_amplitude)
                 by_relevant += by_exponent[:, None] * self.growth
-            if numbers:
-                by_warped = (by_axial * rates + by_relevant * relevance)[:, :numbers]
-                by_rippled = by_warped * stretch * (1 + bends * at.beyond)
-                by_bends = (by_rippled * rippled - by_warped * bent).sum(axis=0) / bends
-                if self.ripples.size:
-                    by_ripples = np.einsum("mp,mpj->pj", by_rippled, at.ripples)
-            by_shares = np.einsum("mp,mp->p", by_relevant, warped) * shares
-            by_rates = np.einsum("mp,mp->p", by_axial, axial) + by_shares - shares**2 * by_shares.sum()
-            return Geometry(by_rates, by_bends, by_ripples, axial.T @ by_oblique, by_curves, by_growth)
+                later.append(outer(relevant, by_exponent[:, None]))
+            by_rates, by_warped = inner(by_axial, axial), by_axial * rates
+            if varying:
+                by_shares = inner(by_relevant, warped) * shares
+                by_rates += by_shares - shares**2 * by_shares.sum(axis=-1, keepdims=True)
+                by_warped += by_relevant * relevance
+            return np.concatenate([by_rates, *through_warp(by_warped[:, :numbers], inner), *later], axis=-1)
 
-        return np.hstack([axial, oblique]) if oblique.size else axial, amplitude, pullback
+        return np.concatenate([axial, oblique], axis=1) if oblique.size else axial, amplitude, pullback
+
+    def _warp(self, at: Coordinates) -> tuple[Array, Callable[..., list[Array]]]:
+        """The warped inputs, and the chain rule. Well outside the cube, the warp continues straight."""
+        numbers = len(self.bends)
+        if not numbers:
+            return at.unit, lambda *_: []
+        # The warp tends to the identity at zero, where its formula divides by zero.
+        bends = np.where(np.abs(self.bends) < 1e-7, 1e-7, self.bends)
+        rippled = at.inside
+        if self.ripples.size:
+            rippled = rippled + np.einsum("jmp,pj->mp", at.ripples, self.ripples)
+        stretch = np.expm1(rippled * bends)
+        bent = stretch / bends
+        stretch += 1
+
+        def pullback(by_warped: Array, inner: Callable[[Array, Array], Array]) -> list[Array]:
+            by_rippled = by_warped * stretch * (1 + bends * at.beyond)
+            by_bends = (inner(by_rippled, rippled) - inner(by_warped, bent)) / bends
+            if not self.ripples.size:
+                return [by_bends]
+            by_ripples = np.moveaxis(inner(by_rippled, at.ripples), 0, -1)
+            return [by_bends, by_ripples.reshape(*by_bends.shape[:-1], -1)]
+
+        return np.concatenate([bent + stretch * at.beyond, at.unit[:, numbers:]], axis=1), pullback
+
+    def inputs(self) -> Array:
+        """For each parameter, the input that it belongs to."""
+        return np.concatenate([np.indices(part.shape)[0].ravel() for part in vars(self).values()])
 
     def vector(self) -> Array:
         """All parameters in one flat array, with the log rates first."""
@@ -130,9 +151,23 @@ class Geometry:
             first += part.size
         return Geometry(*parts)
 
-    def filled(self, values: dict[str, float]) -> Array:
+    def filled(self, values: Mapping[str, Any]) -> Array:
         """A vector that holds, for each parameter, the value named after its part."""
-        return np.concatenate([np.full(part.size, values[name]) for name, part in vars(self).items()])
+        return np.concatenate(
+            [np.full(part.shape, values[name]).ravel() for name, part in vars(self).items()]
+        )
+
+
+def _summed_inner(a: Array, b: Array) -> Array:
+    return np.einsum("mp,...mp->...p", a, b)
+
+
+def _summed_outer(a: Array, b: Array) -> Array:
+    return (a.T @ b).ravel()
+
+
+def _each_outer(a: Array, b: Array) -> Array:
+    return (a[:, :, None] * b[:, None]).reshape(len(a), -1)
 
 
 def _capped_exp(exponent: Array) -> Array:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from emulate.arrays import Array
+from emulate.arrays import Array, blocks
 
 # Keeps the logarithm finite for outputs, scaled to about one, that the mean alone fits exactly.
 LEAST_SQUARES = 1e-26
+STRIP = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,11 @@ class Whitened:
 
     def explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
         """For new points: factors of the variance that the runs remove, and of what the unknown mean adds."""
-        explained = cross @ self.inverse_root.T
+        # By strips, which skip the triangle's zeros. BLAS's triangular product would hold up other threads.
+        explained = np.empty(cross.shape)
+        for rows in blocks(len(self.inverse_root), 1, max(STRIP, len(self.inverse_root) // 12)):
+            strip = self.inverse_root[rows, : rows.stop]
+            np.matmul(cross[:, : rows.stop], strip.T, out=explained[:, rows])
         return explained, terms @ self.trend_map - explained @ self.trend
 
     def precision_diagonal(self) -> Array:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.curvature import average_information
 from emulate.gp.geometry import Coordinates, Geometry
 from emulate.gp.kernels import feature_gradient
 from emulate.gp.likelihood import negative_log_likelihood
@@ -66,9 +67,7 @@ class Parameters:
         features, amplitude, pullback = self._geometry(vector).with_pullback(self._coordinates)
 
         def chain(by_features: Array, by_nugget: float, by_log_amplitude: Array | None = None) -> Array:
-            return self._join(
-                pullback(by_features, by_log_amplitude).vector(), by_nugget * self._nugget(vector)
-            )
+            return self._join(pullback(by_features, by_log_amplitude), by_nugget * self._nugget(vector))
 
         return features, amplitude, chain
 
@@ -109,7 +108,7 @@ class Parameters:
         return float(np.exp(vector[-1]) if self.gp.nugget == "estimate" else self.gp.nugget)
 
     def _join(self, geometry: Array, log_nugget: float) -> Array:
-        return np.append(geometry, log_nugget) if self.gp.nugget == "estimate" else geometry
+        return np.concatenate([geometry, [log_nugget]]) if self.gp.nugget == "estimate" else geometry
 
     def _filled(self, geometry: dict[str, float], log_nugget: float) -> Array:
         return self._join(self.template.geometry.filled(geometry), log_nugget)
@@ -120,7 +119,7 @@ class Parameters:
 
     @cached_property
     def _prior(self) -> Prior:
-        return Prior.on(self.template.geometry, len(self.x), self.tethered)
+        return Prior.on(self.template.geometry, self._coordinates.unit, self.tethered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +139,13 @@ class Objective(Parameters):
         correlation, chain = self.correlation(vector)
         value, by_correlation = negative_log_likelihood(correlation, self._terms, self.y, self.weights)
         return value, chain(by_correlation)
+
+    def curvature(self, vector: Array) -> Array:
+        """A positive semi-definite stand-in for the second derivative."""
+        model = self.model(vector)
+        information = average_information(model, self._coordinates, self._terms, self.y, self.weights)
+        prior = self._join(self._prior.curvature(model.geometry.vector()), 0) * (self.gp.inference != "ml")
+        return information[: len(vector), : len(vector)] + np.diag(prior)
 
     @cached_property
     def _terms(self) -> Array:

@@ -1,15 +1,25 @@
 """The one driver for gradient-based fitting."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy import optimize
 
 from emulate.arrays import Array
+from emulate.gp.likelihood import inverse_cholesky
 
 Objective = Callable[[Array], tuple[float, Array]]
 
 PATIENCE = 5
+# With a curvature to guide it, a search makes steadier progress, so fewer iterations show that it has ended.
+GUIDED_PATIENCE = 3
+# The curvature is renewed after this many iterations, then after twice as many, and so on.
+FIRST_LEG = 10
+# In natural units. A curvature holds only nearby.
+LONGEST_FIRST_STEP = 1.5
+# A search also ends when the curvature promises less than this share of the tolerance.
+DECREMENT = 0.3
 
 
 def minimise(
@@ -20,54 +30,115 @@ def minimise(
     steps: Array | float = 1.0,
     tolerance: float = 0.05,
     iterations: int = 300,
+    curvature: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, float]:
     """The best point that L-BFGS-B finds, and its value, which is infinite if no point could be evaluated.
 
     `objective` returns a value and its gradient, and may raise `LinAlgError` at hopeless points. The
     search ends once a few iterations together gain less than `tolerance`: a small fraction of a unit
     of log likelihood changes no prediction. `steps` are natural units for the coordinates.
+    `curvature` gives a rough second derivative, with which the search needs far fewer iterations.
     """
-    limits = np.array([(-np.inf, np.inf)] * len(start) if bounds is None else bounds, dtype=float).reshape(
-        -1, 2
-    )
-    best, lowest = np.clip(start, limits[:, 0], limits[:, 1]), np.inf
+    limits = np.reshape([(-np.inf, np.inf)] * len(start) if bounds is None else bounds, (-1, 2)).T
     # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise every temporary
     # matrix is handed back to the system and faulted in again, which is a third of a fit's time.
     np.empty(30_000_000, dtype=np.uint8)
-    history: list[float] = []
-    unit = 0.0
+    descent = _Descent(objective, np.clip(start, *limits), limits, steps * np.ones(len(start)), tolerance)
+    if len(start) and np.isfinite(descent.lowest):
+        if curvature is not None:
+            with suppress(np.linalg.LinAlgError):
+                while (done := len(descent.history) - 1) < iterations:
+                    if not descent.guided(curvature(descent.best), min(FIRST_LEG + done, iterations - done)):
+                        break
+                return descent.best, descent.lowest
+        descent.plain(iterations)
+    return descent.best, descent.lowest
 
-    def scaled(in_steps: Array) -> tuple[float, Array]:
-        nonlocal best, lowest, unit
-        point = in_steps * steps
-        try:
-            value, gradient = objective(point)
-        except np.linalg.LinAlgError:
-            value, gradient = np.inf, np.zeros_like(point)
+
+class _Descent:
+    """The best point so far, and stretches of L-BFGS-B that continue from it."""
+
+    def __init__(self, objective: Objective, start: Array, limits: Array, steps: Array, tolerance: float):
+        self.objective, self.limits, self.steps, self.tolerance = objective, limits, steps, tolerance
+        self.best, self.lowest, self.slope = start, np.inf, np.zeros(len(start))
+        self._evaluate(start)
+        self.history = [self.lowest]
+
+    def plain(self, iterations: int) -> None:
+        """Search in natural units."""
         # L-BFGS-B's first step is the gradient itself, which would otherwise leap to a corner.
-        unit = unit or max(1.0, float(np.linalg.norm(gradient * steps)))
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
-            # A finite wall makes the line search step back; infinity would end it.
-            return (lowest / unit + 10 if np.isfinite(lowest) else 0.0), np.zeros_like(point)
-        if value < lowest:
-            best, lowest = point, value
-        return value / unit, gradient * steps / unit
+        unit = max(1.0, float(np.linalg.norm(self.slope * self.steps)))
+        origin = self.best
 
-    def stop_when_flat(_: Array) -> None:
-        history.append(lowest)
-        if len(history) > PATIENCE and history[-1 - PATIENCE] - lowest < tolerance:
-            raise StopIteration
+        def scaled(move: Array) -> tuple[float, Array]:
+            value, gradient = self._moved(origin, move * self.steps, unit)
+            return value, gradient * self.steps
 
-    if len(start):
-        optimize.minimize(
-            scaled,
-            best / steps,
+        self._run(scaled, (self.limits - origin) / self.steps, iterations, PATIENCE, 1e-9)
+
+    def guided(self, curvature: Array, iterations: int) -> bool:
+        """Search in coordinates that make `curvature` the identity. Returns whether there is more to gain."""
+        origin, before, pinned = self.best, self.lowest, self._pinned()
+        steps = self.steps * ~pinned
+        # The added identity holds the steps to about one natural unit where the objective is flat.
+        axes = inverse_cholesky(curvature * np.outer(steps, steps) + np.eye(len(steps))) * steps
+        if not np.isfinite(axes).all():
+            raise np.linalg.LinAlgError("The curvature is not finite.")
+        unit = max(1.0, np.abs(axes.T @ (axes @ self.slope) / self.steps).max() / LONGEST_FIRST_STEP)
+
+        def turned(move: Array) -> tuple[float, Array]:
+            value, gradient = self._moved(origin, move @ axes, unit)
+            return value, axes @ gradient
+
+        # Only within a box does L-BFGS-B take its first step at full length.
+        box = np.outer([-1e8, 1e8], np.ones(len(steps)))
+        # Here half the squared gradient is about what is left to gain.
+        level = np.sqrt(DECREMENT * self.tolerance / len(steps)) / unit
+        unfinished = self._run(turned, box, iterations, GUIDED_PATIENCE, level)
+        # A limit is a crease in these coordinates, at which a search may stall.
+        return unfinished or (self.lowest < before - self.tolerance and (pinned != self._pinned()).any())
+
+    def _pinned(self) -> Array:
+        """Which coordinates press against a limit."""
+        low, high = np.abs(self.limits - self.best) < 1e-9
+        return (low & (self.slope > 0)) | (high & (self.slope < 0))
+
+    def _run(self, function: Objective, box: Array, iterations: int, patience: int, level: float) -> bool:
+        """Returns whether the iterations ran out. A gradient below `level` counts as zero."""
+
+        def stop_when_flat(_: Array) -> None:
+            self.history.append(self.lowest)
+            if len(self.history) > patience and self.history[-1 - patience] - self.lowest < self.tolerance:
+                raise StopIteration
+
+        options = {"maxiter": iterations, "maxcor": 20, "maxls": 10, "ftol": 1e-13, "gtol": level}
+        result = optimize.minimize(
+            function,
+            np.zeros(box.shape[1]),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(*(limits.T / steps)),
+            bounds=optimize.Bounds(*box),
             callback=stop_when_flat,
-            options={"maxiter": iterations, "maxcor": 20, "maxls": 10, "ftol": 1e-13, "gtol": 1e-9},
+            options=options,
         )
-    else:
-        scaled(best)
-    return best, float(lowest)
+        return bool(result.status == 1)
+
+    def _moved(self, origin: Array, move: Array, unit: float) -> tuple[float, Array]:
+        """The objective in multiples of `unit`. It is level beyond the limits."""
+        wanted = origin + move
+        point = np.minimum(np.maximum(wanted, self.limits[0]), self.limits[1])
+        known = np.array_equal(point, self.best)
+        value, gradient = (self.lowest, self.slope) if known else self._evaluate(point)
+        if not np.isfinite(value):
+            # A finite wall makes the line search step back; infinity would end it.
+            return self.lowest / unit + 10, np.zeros_like(point)
+        return value / unit, gradient * (np.abs(wanted - point) < 1e-9) / unit
+
+    def _evaluate(self, point: Array) -> tuple[float, Array]:
+        with suppress(np.linalg.LinAlgError):
+            value, gradient = self.objective(point)
+            if np.isfinite(value) and np.isfinite(gradient).all():
+                if value < self.lowest:
+                    self.best, self.lowest, self.slope = point, float(value), gradient
+                return value, gradient
+        return np.inf, np.zeros_like(point)

@@ -14,6 +14,8 @@ SPREADS = {"log_rates": np.inf, "bends": 1.5, "ripples": 0.2, "directions": 1.5,
 FEW_INPUTS = 10
 # With fewer runs than this for each input, fits are held ever closer to equal lengths and a plain geometry.
 ENOUGH_RUNS = 6
+# An input with fewer levels than this, as on a grid, is warped less: no run shows what lies between them.
+ENOUGH_LEVELS = 10
 # How far a tethered fit may stray: its log rates by this much, the rest by this share of its prior spread.
 TETHER_RATES = 0.5
 TETHER_SHARE = 0.25
@@ -29,13 +31,21 @@ class Prior:
     precision: Array
 
     @classmethod
-    def on(cls, geometry: Geometry, runs: int, tethered: bool = False) -> "Prior":
-        """For geometries of this shape; if `tethered`, around this one, though of any overall scale."""
-        width = len(geometry.log_rates)
+    def on(cls, geometry: Geometry, unit: Array, tethered: bool = False) -> "Prior":
+        """For runs at `unit` and geometries of this shape; if `tethered`, around this one, at any scale."""
+        runs, width = unit.shape
         crowding = min(1, FEW_INPUTS / max(width, 1))
-        spreads = geometry.filled(
-            SPREADS | {part: SPREADS[part] * crowding for part in ("directions", "curves")}
+        levels = 1 + np.count_nonzero(
+            np.diff(np.sort(unit[:, : len(geometry.bends)], axis=0), axis=0), axis=0
         )
+        resolved = np.clip((levels - 2) / (min(ENOUGH_LEVELS, runs) - 2), 0.2, 1)
+        shares = {
+            "directions": crowding,
+            "curves": crowding,
+            "bends": resolved,
+            "ripples": resolved[:, None] ** 4,
+        }
+        spreads = geometry.filled({part: spread * shares.get(part, 1) for part, spread in SPREADS.items()})
         evidence = runs / min(max(width, 1), FEW_INPUTS)
         spreads *= min(1, evidence / ENOUGH_RUNS)
         spreads[:width] = evidence**2 / ENOUGH_RUNS
@@ -47,10 +57,8 @@ class Prior:
     def __call__(self, geometry: Array, nugget: float) -> tuple[float, Array, float]:
         """Minus the log density, and its gradients for the geometry's vector and for the nugget."""
         width = max(1, self.width)
-        spacing = self.runs ** (-1 / width)
-        rates = spacing * np.exp(geometry[: self.width])
+        rates, decay = self._robust(geometry)
         total = rates.sum() + nugget + 1e-300
-        decay = spacing * (ROBUST_POWER + width)
         by_total = decay - ROBUST_POWER / total
 
         departure = geometry - self.centre
@@ -59,3 +67,14 @@ class Prior:
         value = decay * total - ROBUST_POWER * np.log(total) + 0.5 * gradient @ departure
         gradient[: self.width] += by_total * rates
         return float(value), gradient, float(by_total)
+
+    def curvature(self, geometry: Array) -> Array:
+        """Roughly, the diagonal of the second derivative for the geometry's vector."""
+        rates, decay = self._robust(geometry)
+        return self.precision + np.pad(decay * rates, (0, len(geometry) - self.width))
+
+    def _robust(self, geometry: Array) -> tuple[Array, float]:
+        """The rates in units of the runs' spacing, and how fast the density decays with their sum."""
+        width = max(1, self.width)
+        spacing = self.runs ** (-1 / width)
+        return spacing * np.exp(geometry[: self.width]), spacing * (ROBUST_POWER + width)

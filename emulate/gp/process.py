@@ -21,7 +21,7 @@ from emulate.state import storable
 EXACT_DRAW_POINTS = 2500
 # Function draws take their shape from at most this many runs, and their size from all.
 PATH_RUNS = 1500
-KERNEL_BLOCK_VALUES = 2**16
+KERNEL_BLOCK_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +144,7 @@ class ExpandedProcess(Process):
             cross = self.model.kernel(features[rows], centres)
             mean[rows] += cross @ weights
             explained, unsure = self._explain(cross, terms[rows])
-            spread[rows] = (
-                1 - np.einsum("mn,mn->m", explained, explained) + np.einsum("mn,mn->m", unsure, unsure)
-            )
+            spread[rows] = 1 - np.vecdot(explained, explained) + np.vecdot(unsure, unsure)
         return mean * amplitude[:, None], self._with_noise(spread) * amplitude**2
 
     def correlation(self, x: Array) -> Array:
@@ -207,11 +205,22 @@ class ExactProcess(ExpandedProcess):
             self.solution.features, coefficients, self.solution.whitened.inverse_root.T @ residuals
         )
 
-    def leave_one_out(self) -> tuple[Array, Array]:
-        precision = np.maximum(self.solution.whitened.precision_diagonal(), 1e-12)[:, None]
-        errors, amplitude = self.solution.weights / precision, self.model.amplitude(self.x)[:, None]
+    def leave_one_out(self, at: Array | None = None) -> tuple[Array, Array]:
+        """`at` (n, p) gives, for each run, another point to predict while that run is left out."""
+        whitened = self.solution.whitened
+        precision = np.maximum(whitened.precision_diagonal(), 1e-12)[:, None]
+        errors = self.solution.weights / precision
         squares = np.maximum(self.variances * (self.dof - 2) - errors**2 * precision, 0)
-        return self.y - amplitude * errors, amplitude**2 * squares / (max(self.dof - 3, 1) * precision)
+        # `share` is the weight that the run has in the prediction from all the runs.
+        if at is None:
+            mean, spread, share = self.y, np.zeros(len(self.x)), self.model.amplitude(self.x)[:, None]
+        else:
+            (mean, spread), (features, amplitude, terms) = self.mean_and_spread(at), self.model.stationary(at)
+            explained, unsure = self._explain(self.model.kernel(features, self.solution.features), terms)
+            share = np.einsum("ab,ba->a", explained + unsure @ whitened.trend.T, whitened.inverse_root)
+            share = (amplitude * share)[:, None]
+        spread = spread[:, None] + share**2 / precision
+        return mean - share * errors, spread * squares / max(self.dof - 3, 1)
 
     def _explain(self, cross: Array, terms: Array) -> tuple[Array, Array]:
         return self.solution.whitened.explain(cross, terms)

@@ -1,11 +1,11 @@
 """Finding the mode of the hyperparameters."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.kernels import KERNELS
 from emulate.gp.model import Model
 from emulate.gp.objective import Objective
 from emulate.gp.optimiser import minimise
@@ -14,9 +14,14 @@ from emulate.parallel import map_tasks
 
 # Typical distances between runs, in lengths, and nuggets, from which a search may start.
 STARTS = ((0.5, 1e-4), (1.2, 0.1), (4.0, 1e-3))
-# Gains in log density below which a search ends. Those that only lead to another search can be rough.
-TOLERANCE = 0.1
-ROUGH_TOLERANCE = 1.0
+# A search ends when it gains less than this times √(runs / parameters) for each column. The log density's own
+# sampling noise grows as √runs, and a search in many parameters has more left to gain when it slows down.
+TOLERANCE = 0.17
+# These searches start from a finished fit. Later iterations raise the density, but predict no better.
+TETHERED_ITERATIONS = 10
+CURVED_ITERATIONS = 30
+# Beyond this many parameters, a curvature costs more than the iterations that it saves.
+MOST_GUIDED = 1000
 # A fit that leaves this share of the variance unexplained, leaving one run out, may be at a poor optimum.
 POOR_FIT = 0.3
 NO_FIT = 0.8
@@ -33,7 +38,6 @@ def search(objective: Objective, seed: int) -> Model:
     """
     template, gp = objective.template, objective.gp
     width, rng = len(template.geometry.log_rates), np.random.default_rng(seed)
-    tolerance = ROUGH_TOLERANCE if gp.directions else TOLERANCE
 
     def start(distance: float, nugget: float, shift: Array | float = 0.0) -> Objective:
         log_rates = np.full(width, np.log(distance * np.sqrt(6 / max(width, 1)))) + shift
@@ -42,7 +46,7 @@ def search(objective: Objective, seed: int) -> Model:
 
     plain = sorted((start(*values) for values in STARTS), key=height)
     scattered = [start(*STARTS[i % len(STARTS)], rng.normal(size=width)) for i in range(gp.restarts)]
-    found = map_tasks(partial(descend, tolerance=tolerance), [plain.pop(0), *scattered])
+    found = map_tasks(descend, [plain.pop(0), *scattered])
     model, lowest = min(found, key=lambda each: each[1])
     for _ in range(width):
         if (unexplained := _unexplained(model, objective)) < POOR_FIT:
@@ -52,28 +56,52 @@ def search(objective: Objective, seed: int) -> Model:
         heights = [height(each) for each in starts]
         if min(heights) > lowest + PROMISING:
             break
-        other, value = descend(starts[np.argmin(heights)], tolerance)
-        if value > lowest - ROUGH_TOLERANCE:
+        other, value = descend(starts[np.argmin(heights)])
+        if value > lowest - 1:
             break
         model, lowest = other, value
-    return descend(with_directions(replace(objective, template=model)))[0] if gp.directions else model
+    return resume(replace(objective, template=model)) if gp.directions else model
 
 
-def descend(objective: Objective, tolerance: float = TOLERANCE) -> tuple[Model, float]:
+def resume(objective: Objective) -> Model:
+    """The mode near the template, which may be a fit with another kernel, or with no directions or curves."""
+    gp, model = objective.gp, objective.template
+    width = len(model.geometry.log_rates)
+    if model.kernel_name != gp.kernel:
+        # A smoother kernel needs shorter lengths for the same detail, and more noise to stay factorisable.
+        shift = 0.5 if KERNELS[gp.kernel].smoothness > model.kernel.smoothness else -0.5
+        geometry = replace(model.geometry, log_rates=model.geometry.log_rates + shift)
+        model = replace(model, kernel_name=gp.kernel, geometry=geometry, nugget=max(model.nugget, 1e-5))
+    if gp.directions and width > 1 and not model.geometry.directions.size:
+        model = with_directions(replace(objective, template=model))
+        if gp.curved:
+            model = descend(replace(objective, template=model))[0]
+    if gp.curved and not model.geometry.curves.size:
+        model = replace(model, geometry=replace(model.geometry, curves=0 * model.geometry.directions))
+    return descend(replace(objective, template=model))[0]
+
+
+def descend(objective: Objective, guided: bool = True) -> tuple[Model, float]:
     """The mode nearest to the objective's template, and the objective's value there."""
     start = objective.vector(objective.template)
+    curved = objective.template.geometry.curves.size
     with np.errstate(all="ignore"):
         vector, value = minimise(
-            objective, start, objective.bounds(), steps=objective.steps(), tolerance=tolerance
+            objective,
+            start,
+            objective.bounds(),
+            steps=objective.steps(),
+            tolerance=TOLERANCE * np.sqrt(len(objective.x) / max(len(start), 1)) * objective.weights.sum(),
+            iterations=TETHERED_ITERATIONS if objective.tethered else CURVED_ITERATIONS if curved else 300,
+            curvature=objective.curvature if guided and len(start) <= MOST_GUIDED else None,
         )
     return objective.model(vector), value
 
 
-def with_directions(objective: Objective) -> Objective:
+def with_directions(objective: Objective) -> Model:
     """Start the directions along those in which the template's fit changes fastest."""
     model = objective.template
     width = len(model.geometry.log_rates)
-    count = min(objective.gp.directions, width if width > 1 else 0)
     solution = ExactProcess(model, objective.x, objective.y).solution
     slope = model.kernel.with_slope(solution.features)[1]
     outer = np.zeros((width, width))
@@ -84,10 +112,9 @@ def with_directions(objective: Objective) -> Objective:
     geometry = replace(
         model.geometry,
         log_rates=model.geometry.log_rates - 0.3,
-        directions=np.linalg.eigh(outer)[1][:, ::-1][:, :count] * np.exp(0.3),
-        curves=np.zeros((width, count * objective.gp.curved)),
+        directions=np.linalg.eigh(outer)[1][:, ::-1][:, : objective.gp.directions] * np.exp(0.3),
     )
-    return replace(objective, template=replace(model, geometry=geometry))
+    return replace(model, geometry=geometry)
 
 
 def height(objective: Objective) -> float:

@@ -27,8 +27,11 @@ MOST_MISFIT = 4.0
 def blend(weights: Array, members: Sequence[Moments]) -> tuple[Array, Array]:
     """The (m, r) mean, and the (m,) spread, to which the error covariance is proportional."""
     mean = np.tensordot(weights, [member.mean for member in members], 1)
-    totals = [(member.variance + DISAGREEMENT * (member.mean - mean) ** 2).sum(axis=1) for member in members]
-    return mean, (weights @ totals) ** SPREAD_POWER
+    gaps = (member.mean - mean for member in members)
+    scatter = weights @ [np.einsum("mr,mr->m", gap, gap) for gap in gaps]
+    return mean, (
+        weights @ [m.variance.sum(axis=1) for m in members] + DISAGREEMENT * scatter
+    ) ** SPREAD_POWER
 
 
 def best_weights(errors: Array) -> Array:

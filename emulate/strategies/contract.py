@@ -191,6 +191,11 @@ class Posterior(ABC):
         variance += self.remainder_variance
         return Moments(mean, variance)
 
+    def overall(self, x: Array) -> Moments:
+        """The (m, d) means of the outputs, and their variances added up, (m, 1)."""
+        mean, variance = self.expand(self.latent(x))
+        return Moments(mean, variance.sum(axis=1, keepdims=True))
+
     @cached_property
     def remainder_variance(self) -> Array:
         """The (d,) variance that the remainder adds at every point."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,34 +35,60 @@ class LatentPosterior(Posterior):
     rows: Array  # (n,) each training run's row in the processes, which hold repeated runs once
 
     def latent(self, x: Array) -> Moments:
-        return _side_by_side([process.predict(x) for process in self._each()], len(x))
+        return side_by_side(list(self._predictions(x)), len(x))
+
+    def overall(self, x: Array) -> Moments:
+        means, total, first = [np.empty((len(x), 0))], np.full(len(x), self.remainder_variance.sum()), 0
+        for mean, variance in self._predictions(x):
+            means.append(mean)
+            total += variance @ self._basis_squares[first : (first := first + mean.shape[1])]
+        return Moments(np.hstack(means) @ self.basis + self.offset, total[:, None])
 
     def latent_mean(self, x: Array) -> Array:
-        return np.hstack([np.empty((len(x), 0)), *(process.mean(x) for process in self._each())])
+        return np.hstack([np.empty((len(x), 0)), *(process.mean(at) for process, at in self._with_inputs(x))])
 
     def latent_covariance(self, x: Array, weights: Array) -> Array:
         covariance, first = np.zeros((len(x), len(x))), 0
-        for process in self._each():
+        for process, at in self._with_inputs(x):
             own = weights[first : first + process.y.shape[1]]
             first += len(own)
             if own.any():
-                covariance += process.covariance(x, own)
+                covariance += process.covariance(at, own)
         return covariance
 
     def deviations(self, count: int, rng: np.random.Generator) -> Functions:
         paths = [process.paths(count, rng) for process in self._each()]
-        return lambda x: np.concatenate([np.empty((count, len(x), 0)), *(path(x) for path in paths)], axis=2)
+
+        def evaluate(x: Array) -> Array:
+            draws = [path(at) for path, at in zip(paths, self._draw_points(x), strict=True)]
+            return np.concatenate([np.empty((count, len(x), 0)), *draws], axis=2)
+
+        return evaluate
 
     def deviations_at(self, x: Array, count: int, rng: np.random.Generator) -> Array:
-        draws = [process.deviations_at(x, count, rng) for process in self._each()]
+        draws = [process.deviations_at(at, count, rng) for process, at in self._with_inputs(x)]
         return np.concatenate([np.empty((count, len(x), 0)), *draws], axis=2)
 
     def leave_one_out(self) -> Moments:
-        mean, variance = _side_by_side([each.leave_one_out() for each in self._each()], self.rows.max() + 1)
+        mean, variance = side_by_side([each.leave_one_out() for each in self._each()], self.rows.max() + 1)
         return Moments(mean[self.rows], variance[self.rows])
 
     def summary(self) -> dict[str, Any]:
         return {"latents": self.basis.shape[0], "kernels": len(self.processes)} | convergence(self.processes)
+
+    def _with_inputs(self, x: Array) -> Iterator[tuple[Process, Array]]:
+        """Each process, and the points as it takes them."""
+        return ((process, x) for process in self._each())
+
+    def _draw_points(self, x: Array) -> list[Array]:
+        return [x] * len(self.processes)
+
+    def _predictions(self, x: Array) -> Iterator[tuple[Array, Array]]:
+        return (process.predict(x) for process in self._each())
+
+    @cached_property
+    def _basis_squares(self) -> Array:
+        return (self.basis**2).sum(axis=1)
 
     def _each(self) -> Iterator[Process]:
         keep = 8 * len(self.processes) * len(self.rows) ** 2 < KEPT_FACTOR_BYTES or len(self.processes) < 50
@@ -83,10 +109,12 @@ def fit_latents(
     seed: int,
     previous: Posterior | None,
     tether: Model | None = None,
+    start: Model | None = None,
 ) -> tuple[tuple[Process, ...], Array]:
     """A process for each group of columns, and each run's row in them.
 
-    Each search starts from its counterpart in `previous`, or else from `tether`, near which it then stays.
+    Each search starts from its counterpart in `previous`, or else from `start`, or from `tether`, near
+    which it then stays.
     """
     gp.check()
     kept, rows = distinct_runs(training.x, np.hstack([training.x[:, :0], *(group.y for group in groups)]))
@@ -97,8 +125,8 @@ def fit_latents(
             "Use nugget='estimate', or add the input that sets them apart."
         )
     starts: list[Model | None] = [process.model for process in getattr(previous, "processes", ())]
-    starts = (starts + [tether] * len(groups))[: len(groups)]
-    tasks = [(group.y[kept], group.weights, start) for group, start in zip(groups, starts, strict=True)]
+    starts = (starts + [start or tether] * len(groups))[: len(groups)]
+    tasks = [(group.y[kept], group.weights, first) for group, first in zip(groups, starts, strict=True)]
     fit = partial(_fit_one, gp, x, training.levels, seed, tether is not None)
     processes = map_tasks(fit, tasks, description="Fitting", seconds=len(tasks) * fit_seconds(len(x)))
     return tuple(processes), rows
@@ -148,6 +176,7 @@ def _fit_one(
     return fit_process(gp, x, y, levels, weights, seed, start, tethered)
 
 
-def _side_by_side(parts: Sequence[tuple[Array, Array]], points: int) -> Moments:
+def side_by_side(parts: Sequence[tuple[Array, Array]], points: int) -> Moments:
+    """The means and variances of several processes as one."""
     none = np.empty((points, 0))
     return Moments(*(np.hstack([none, *(part[which] for part in parts)]) for which in (0, 1)))

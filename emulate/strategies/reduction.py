@@ -1,7 +1,7 @@
 """Outputs of any size as coefficients on the few directions that the runs span."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -44,6 +44,11 @@ class Reduction:
         for columns in blocks(len(self.scale), len(total) + len(self.basis), BLOCK_VALUES):
             total += rows[:, columns] @ (self.basis[:, columns] * self.scale[columns] ** 2).T
         return total
+
+    def beyond(self, count: int) -> "Reduction":
+        """Without the first `count` components."""
+        later = {name: getattr(self, name)[count:] for name in ("basis", "variances")}
+        return replace(self, coefficients=self.coefficients[:, count:], **later)
 
     def spend_basis(self, mixing: Array) -> Array:
         """`mixing @ basis` for a square matrix, written over the basis, since that may fill the memory."""

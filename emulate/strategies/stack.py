@@ -1,30 +1,31 @@
 """The default strategy: several others, weighted and calibrated on runs that they have not seen."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from emulate.arrays import Array
 from emulate.errors import InputError
-from emulate.gp.fitting import AFFORDABLE_RUNS, SEARCH_RUNS
 from emulate.gp.process import Process
 from emulate.gp.scaling import distinct_inputs
 from emulate.gp.settings import GP
 from emulate.parallel import map_tasks, single_threaded
 from emulate.settings import check_count
 from emulate.state import storable
-from emulate.strategies.blend import best_weights, blend, error_factor
+from emulate.strategies.blend import SPREAD_POWER, best_weights, blend, error_factor
 from emulate.strategies.contract import Moments, Posterior, Strategy, Training
 from emulate.strategies.folds import folds, level_folds
 from emulate.strategies.latent import fit_seconds
+from emulate.strategies.members import Members, Single, default_members
 from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
 from emulate.strategies.stacked import StackedPosterior
-from emulate.strategies.tied import Bands, Regions
 from emulate.strategies.view import View
 
 # With fewer runs outside a fold, there is too little to fit or to choose between.
@@ -66,104 +67,91 @@ class Stack(Strategy):
             held_out = self._held_out(training, seed) if runs > LEAST_RUNS else []
             left = [len(np.unique(np.delete(place, rows))) for rows in held_out]
             if not len(reduction.basis) or min(left, default=0) < LEAST_RUNS:
-                return (Separable() if self.members is None else members.popitem()[1]).fit(training, seed)
+                return self._uncalibrated(runs).fit(training, seed)
             view = View.of(training, reduction, seed)
             if (
                 isinstance(previous, StackedPosterior)
-                and previous.names == tuple(members)
+                and previous.names == _names(members)
                 and runs <= REUSE_GROWTH * previous.calibration_runs
             ):
-                return _extend(previous, list(members.values()), view, reduction, seed)
+                return _extend(previous, members, view, reduction, seed)
             return _stack(members, view, reduction, held_out, seed, runs)
 
     def _held_out(self, training: Training, seed: int) -> list[Array]:
         parts = level_folds(training, self.folds, seed) or folds(training, self.folds, seed)
         return parts[: np.searchsorted(np.cumsum([len(rows) for rows in parts]), ENOUGH_HELD_OUT) + 1]
 
-    def _candidates(self, runs: int, rank: int) -> dict[str, Strategy]:
-        """By name, with the slowest first, which keeps the workers evenly loaded."""
+    def _uncalibrated(self, runs: int) -> Strategy:
+        """With a handful of runs and no folds, only averaging over hyperparameters gives honest intervals."""
+        if self.members is not None:
+            return resolve(self.members[-1])
+        return Separable(GP(inference="mcmc" if runs <= 3 * LEAST_RUNS else "map"))
+
+    def _candidates(self, runs: int, rank: int) -> list[Members]:
         if self.members is None:
             return default_members(runs, rank)
         if isinstance(self.members, str | Strategy) or not len(self.members):
             raise InputError(f"members must be a list of strategies, such as ['pca']; got {self.members!r}.")
-        return {f"{number}: {each!r}": each for number, each in enumerate(map(resolve, self.members), 1)}
-
-
-def default_members(runs: int, rank: int) -> dict[str, Strategy]:
-    """Members that err in different ways. The more runs there are, the less a large set adds."""
-    axial = GP(ripples=True, amplitude=True)
-    oblique = replace(axial, directions=3)
-    members: dict[str, Strategy] = {}
-    if rank > 1 and runs <= 1.5 * SEARCH_RUNS:
-        members |= {"regions": Regions(oblique), "bands": Bands(oblique)}
-    else:
-        members["oblique"] = Separable(oblique)
-    if runs <= AFFORDABLE_RUNS:
-        members |= {"curved": Separable(replace(oblique, curved=True)), "axial": Separable(axial)}
-        members["smooth"] = Separable(replace(axial, kernel="squared_exponential"))
-    return members | {"rough": Separable(GP("matern32"))}
+        strategies = enumerate(map(resolve, self.members), 1)
+        return [Single(f"{number}: {each!r}", each) for number, each in strategies]
 
 
 def _stack(
-    members: dict[str, Strategy],
-    view: View,
-    reduction: Reduction,
-    held_out: list[Array],
-    seed: int,
-    runs: int,
+    members: list[Members], view: View, reduction: Reduction, held_out: list[Array], seed: int, runs: int
 ) -> StackedPosterior:
-    strategies = list(members.values())
-    tasks = [(member, rows) for member in strategies for rows in held_out]
-    seconds = 3 * fit_seconds(runs)
-    probes = _probes(view.training.x, view.training.levels, seed)
-    predict = partial(_predict_fold, view, probes, seed)
-    predicted = map_tasks(predict, tasks, description="Fitting folds", seconds=len(tasks) * seconds)
-    by_member = [predicted[first : first + len(held_out)] for first in range(0, len(tasks), len(held_out))]
-    predictions, probed = ([_joined([fold[part] for fold in each]) for each in by_member] for part in (0, 1))
+    names, probes = _names(members), _probes(view.training.x, view.training.levels, seed)
+    # The fits to all the runs do not wait for the weights, which would leave workers idle.
+    tasks = [(each, rows) for each in members for rows in (None, *held_out)]
+    seconds = len(names) * (1 + len(held_out)) * fit_seconds(runs)
+    results = map_tasks(partial(_fit, view, probes, seed), tasks, description="Fitting", seconds=seconds)
+    by_name = [[result[name] for result in results if name in result] for name in names]
+    predictions, probed = (
+        [_joined([fold[part] for fold in each[1:]]) for each in by_name] for part in (0, 1)
+    )
+
     truth = reduction.coefficients[np.concatenate([rows[:MOST_HELD_OUT] for rows in held_out])]
     errors = np.array([each.mean - truth for each in predictions])
     weights = best_weights(errors)
     squares = (np.array([*errors, np.tensordot(weights, errors, 1)]) ** 2).sum(axis=2).mean(axis=1)
     chosen = np.flatnonzero(weights)
-    starts = [(strategies[index], None) for index in chosen]
     factor = error_factor(weights, predictions, truth)
     posterior = StackedPosterior(
-        **_final_fit(starts, weights[chosen], view, reduction, factor, seed),
+        **_on_error_axes([by_name[index][0] for index in chosen], weights[chosen], view, reduction, factor),
         dof=max(len(truth) - 1.0, 3.0),
         weights=weights[chosen],
         chosen=chosen,
-        names=tuple(members),
+        names=names,
         errors=np.sqrt(squares / reduction.variances.sum()),
         calibration_runs=runs,
     )
     before, after = (
-        np.log(s + 1e-300).mean() for s in (blend(weights, probed)[1], posterior.blended(probes)[1])
+        np.exp(np.log(s + 1e-300).mean()) for s in (blend(weights, probed)[1], posterior.blended(probes)[1])
     )
-    return replace(
-        posterior, variances=posterior.variances * max(1, LEAST_SPREAD_RATIO * np.exp(before - after))
-    )
+    widening = before / after
+    if level_folds(view.training, 1, seed):
+        # A grid that lacks a level is so much coarser that it cannot show the members to be too cautious.
+        widening = max(widening, after ** (1 / SPREAD_POWER - 1) / (posterior.variances.sum() or 1))
+    return replace(posterior, variances=posterior.variances * max(1, LEAST_SPREAD_RATIO * widening))
 
 
 def _extend(
-    previous: StackedPosterior, strategies: list[Strategy], view: View, reduction: Reduction, seed: int
+    previous: StackedPosterior, members: list[Members], view: View, reduction: Reduction, seed: int
 ) -> StackedPosterior:
     """Keep the weights and the error sizes, and continue each member's search where it ended."""
     errors = np.sqrt(previous.variances)[:, None] * reduction.project(previous.basis)
-    starts = [(strategies[i], member) for i, member in zip(previous.chosen, previous.members, strict=True)]
-    return replace(previous, **_final_fit(starts, previous.weights, view, reduction, errors, seed))
+    earlier = {previous.names[i]: member for i, member in zip(previous.chosen, previous.members, strict=True)}
+    needed = [each for each in members if earlier.keys() & each.names]
+    seconds = len(earlier) * fit_seconds(len(view.training.x))
+    refit = methodcaller("fit", view.training, seed, earlier)
+    fitted = ChainMap(*map_tasks(refit, needed, description="Fitting", seconds=seconds))
+    fields = _on_error_axes([fitted[name] for name in earlier], previous.weights, view, reduction, errors)
+    return replace(previous, **fields)
 
 
-def _final_fit(
-    starts: Sequence[tuple[Strategy, Posterior | None]],
-    weights: Array,
-    view: View,
-    reduction: Reduction,
-    errors: Array,
-    seed: int,
+def _on_error_axes(
+    fitted: Sequence[Posterior], weights: Array, view: View, reduction: Reduction, errors: Array
 ) -> dict[str, Any]:
     """The fields of the posterior that depend on every run. `errors` is a factor of the error covariance."""
-    seconds = 3 * len(starts) * fit_seconds(len(view.training.x))
-    fitted = map_tasks(partial(_fit, view.training, seed), starts, description="Fitting", seconds=seconds)
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(errors.T @ errors))
     turned = view.turned(axes)
     return {
@@ -172,9 +160,13 @@ def _final_fit(
         "remainder": reduction.remainder,
         "members": tuple(map(turned.coefficients_of, fitted)),
         "variances": np.maximum(variances, 0),
-        "shape": _leading_process(fitted[weights.argmax()])
+        "shape": _leading_process(fitted[int(weights.argmax())])
         or _leading_process(Separable().fit(view.training)),
     }
+
+
+def _names(members: list[Members]) -> tuple[str, ...]:
+    return tuple(name for each in members for name in each.names)
 
 
 def _probes(x: Array, levels: tuple[int, ...], seed: int) -> Array:
@@ -188,21 +180,19 @@ def _probes(x: Array, levels: tuple[int, ...], seed: int) -> Array:
     )
 
 
-def _predict_fold(view: View, probes: Array, seed: int, task: tuple[Strategy, Array]) -> list[Moments]:
-    """A member's predictions at the runs that it is fitted without, and at the probes."""
-    member, rows = task
+def _fit(view: View, probes: Array, seed: int, task: tuple[Members, Array | None]) -> dict[str, Any]:
+    """Fits to all the runs; or, from fits without some rows, predictions at those and at the probes."""
+    members, rows = task
     training = view.training
-    others = training.subset(np.delete(np.arange(len(training.x)), rows))
-    fitted = view.coefficients_of(member.fit(others, seed))
-    return [fitted.expand(fitted.latent(x)) for x in (training.x[rows[:MOST_HELD_OUT]], probes)]
+    if rows is None:
+        return members.fit(training, seed, {})
+    fitted = members.fit(training.subset(np.delete(np.arange(len(training.x)), rows)), seed, {})
+    points = (training.x[rows[:MOST_HELD_OUT]], probes)
+    return {name: list(map(view.coefficients_of(each).overall, points)) for name, each in fitted.items()}
 
 
 def _joined(parts: list[Moments]) -> Moments:
-    return Moments(*map(np.vstack, zip(*parts, strict=True)))
-
-
-def _fit(training: Training, seed: int, start: tuple[Strategy, Posterior | None]) -> Posterior:
-    return start[0].fit(training, seed, start[1])
+    return Moments(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _leading_process(member: Posterior) -> Process | None:

@@ -63,7 +63,7 @@ class StackedPosterior(Posterior):
 
     def blended(self, x: Array) -> tuple[Array, Array]:
         """The latents' mean (m, k), and the spread (m,)."""
-        return blend(self.weights, [member.expand(member.latent(x)) for member in self.members])
+        return blend(self.weights, [member.overall(x) for member in self.members])
 
     def _stretch(self, x: Array) -> Array:
         """What turns the standard deviation of `shape` into the blend's."""

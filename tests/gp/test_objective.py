@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 from emulate import GP
 from emulate.gp.fitting import objective_for, plain_model
+from emulate.gp.geometry import Coordinates
 from emulate.gp.kernels import KERNELS
 from emulate.gp.neighbours import NeighbourObjective
+from emulate.gp.prior import Prior
 from emulate.gp.search import with_directions
 from tests import dense
 
@@ -23,7 +26,10 @@ def random_objective(gp, seed, count=25, tethered=False):
     objective = objective_for(
         gp, plain_model(gp, x[:12] * [0.7, 1, 1, 1], (0, 0, 0, 3)), x, y, rng.uniform(0.2, 1, 4)
     )
-    objective = replace(with_directions(objective), tethered=tethered)
+    model = with_directions(objective)
+    curves = np.zeros((model.cube.width, gp.directions * gp.curved))
+    model = replace(model, geometry=replace(model.geometry, curves=curves))
+    objective = replace(objective, template=model, tethered=tethered)
     vector = objective.vector(replace(objective.template, nugget=0.01))
     return objective, vector + 0.2 * rng.standard_normal(len(vector))
 
@@ -77,6 +83,31 @@ def test_likelihood_is_the_limit_of_vague_priors_on_mean_and_variance(kernel):
     assert change == pytest.approx(student(vector) - student(other), abs=1e-3)
 
 
+@pytest.mark.parametrize("options", [{"warp": False}, FLEXIBLE], ids=["plain", "flexible"])
+def test_curvature_is_the_average_information_of_the_dense_covariance(options):
+    objective, vector = random_objective(GP(mean="linear", inference="ml", **options), 3)
+    objective = replace(objective, y=objective.y[:, :2], weights=objective.weights[:2])
+
+    def covariance(point):
+        return dense.prior(objective.model(point), objective.x, objective.x, noisy=True)
+
+    terms, inverse = objective.template.trend(objective.x), np.linalg.inv(covariance(vector))
+    inverse -= inverse @ terms @ np.linalg.solve(terms.T @ inverse @ terms, terms.T @ inverse)
+    slopes = np.array([covariance(vector + h) - covariance(vector - h) for h in 1e-5 * np.eye(len(vector))])
+    expected = 0
+    for y, weight in zip(objective.y.T, objective.weights, strict=True):
+        changes, squares = slopes @ inverse @ y / 2e-5, y @ inverse @ y
+        left = inverse - np.outer(inverse @ y, inverse @ y) / squares
+        expected += 0.5 * weight * (len(y) - terms.shape[1]) / squares * changes @ left @ changes.T
+    np.testing.assert_allclose(objective.curvature(vector), expected, atol=1e-5 * expected.max())
+
+
+def test_ripples_are_scaled_legendre_polynomials():
+    unit, degree = np.random.default_rng(0).uniform(-0.6, 0.6, (9, 2)), np.arange(3, 6)[:, None, None]
+    expected = special.eval_legendre(degree, 2 * unit) * 1.5 / (degree * (degree + 1))
+    np.testing.assert_allclose(Coordinates(unit, 2).ripples, expected, atol=1e-14)
+
+
 def test_neighbour_likelihood_is_a_product_of_dense_conditionals():
     exact, vector = random_objective(GP(mean="zero", inference="ml", **FLEXIBLE), 2, count=80)
     objective = NeighbourObjective.like(exact)
@@ -96,3 +127,12 @@ def test_warp_is_monotone_and_continues_straight_beyond_the_runs():
     assert (np.diff(features) > 0).all()
     np.testing.assert_allclose(features[30:51], np.expm1(3 * unit[30:51, 0]) / 3)
     np.testing.assert_allclose(np.diff(features[53:]), 0.05 * np.exp(3 * 0.62))
+
+
+def test_an_input_with_few_levels_is_held_near_its_plain_scale():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.random(40), rng.integers(4, size=40)])
+    geometry = plain_model(GP(ripples=True), x).geometry
+    spreads = geometry.with_vector(Prior.on(geometry, x).precision ** -0.5)
+    np.testing.assert_allclose(spreads.bends, [1.5, 1.5 / 4])
+    assert spreads.ripples[1].max() < 0.01 * spreads.ripples[0].min()

@@ -10,7 +10,7 @@ import emulate as em
 from emulate.labels.modelfile import save
 from emulate.strategies.contract import Axis, Grid, dense
 from emulate.strategies.latent import LatentPosterior
-from emulate.strategies.tied import Bands, Regions
+from emulate.strategies.members import Family
 from tests import dense as naive
 
 X, Y = naive.runs(30, outputs=5, noise=0.01)
@@ -59,6 +59,16 @@ class OwnPosterior(em.Posterior):
         return lambda x: self.terms(x) @ slopes
 
 
+@dataclass(eq=False, repr=False)
+class Member(em.Strategy):
+    """One of the default stack's members, on its own."""
+
+    name: str = "axial"
+
+    def fit(self, training, seed=0, previous=None):
+        return Family((self.name,)).fit(training, seed, {})[self.name]
+
+
 STRATEGIES = [
     em.Independent(),
     em.PCA(2),
@@ -67,8 +77,9 @@ STRATEGIES = [
     em.Separable(em.GP(approximation="inducing", points=20)),
     em.Separable(em.GP(approximation="neighbours")),
     em.Separable(em.GP(inference="mcmc", warp=False)),
-    Bands(),
-    Regions(),
+    Member("bands"),
+    Member("regions"),
+    Member("chained"),
     em.Stack(["separable", em.PCA(2), OwnStrategy()]),
     em.LMC(),
     em.LMC(2, orthogonal=False),
@@ -135,7 +146,9 @@ def test_survives_a_file(posterior, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "strategy", [em.Independent(), em.PCA(2), em.Separable(), Bands(), Regions(), em.LMC()], ids=repr
+    "strategy",
+    [em.Independent(), em.PCA(2), em.Separable(), Member("bands"), Member("regions"), em.LMC()],
+    ids=repr,
 )
 def test_latent_strategies_match_a_dense_gaussian_process_over_points_and_outputs(strategy):
     posterior = strategy.fit(TRAINING)

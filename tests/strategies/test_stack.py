@@ -59,9 +59,9 @@ def test_folds_start_from_scratch_and_keep_groups_whole():
     em.Stack([member]).fit(em.Training(X, Y, groups=groups))
     seen = np.array([np.isin(X[:, 0], x[:, 0]) for x, _ in member.calls])
     assert all(previous is None for _, previous in member.calls)
-    np.testing.assert_array_equal((~seen[:5]).sum(axis=0), 1)
+    np.testing.assert_array_equal((~seen[1:]).sum(axis=0), 1)
     np.testing.assert_array_equal(seen.reshape(6, 10, 4).all(axis=2), seen.reshape(6, 10, 4).any(axis=2))
-    assert seen[5].all()
+    assert seen[0].all()
 
 
 def test_a_poor_member_is_left_out():
@@ -113,6 +113,11 @@ def test_a_few_added_runs_reuse_the_fit_and_many_refit_the_folds():
 def test_very_few_runs_of_one_output(runs):
     mean, variance = em.Stack().fit(em.Training(X[:runs], Y[:runs, :1])).marginals(NEW)
     assert np.mean(np.abs(mean - TRUTH[:, :1]) < 3 * np.sqrt(variance)) > 0.7
+
+
+def test_intervals_hold_with_too_few_runs_for_folds():
+    fits = [em.Stack().fit(em.Training(*dense.runs(6, seed, outputs=8))) for seed in range(2, 5)]
+    assert np.mean([scores(posterior)[1] for posterior in fits]) > 0.9
 
 
 def test_the_worker_count_does_not_change_the_result(monkeypatch):
