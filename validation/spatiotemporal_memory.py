@@ -9,8 +9,8 @@ import resource
 import numpy as np
 from common import timed
 
-from emulate.gp.time.kalman import LinearModel, covariance_roots
 from emulate.gp.kernels import KERNELS
+from emulate.gp.time.kalman import LinearModel, covariance_roots
 from emulate.systems import Matern32, SpatioTemporalGP
 
 SITES, NEW_SITES, TIMES = 200, 20, 5000
