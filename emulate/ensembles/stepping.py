@@ -12,13 +12,13 @@ import xarray as xr
 
 from emulate.emulator import Emulator
 from emulate.ensembles.planning.space import Space
-from emulate.errors import DataWarning, InputError
+from emulate.errors import DataWarning, InputError, warn
 from emulate.gp.dynamics.rollout import widened
 from emulate.gp.settings import GP
 from emulate.labels.clock import time_dimensions
 from emulate.labels.containers import RUN, as_dataset
 from emulate.labels.dimensions import run_labels
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.strategies.dynamic import Dynamic

@@ -1,6 +1,5 @@
 """Full Bayes: predictions averaged over samples of the hyperparameters."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from emulate.arrays import Array
-from emulate.errors import DataWarning, InputError
+from emulate.errors import InputError, warn
 from emulate.gp.hamiltonian import sample_chains
 from emulate.gp.model import Model
 from emulate.gp.objective import Objective
@@ -51,11 +50,9 @@ def sample_process(objective: Objective, y: Array, seed: int = 0) -> "MixedProce
         if (r_hat := _diagnose(chains).get("r_hat", 1.0)) <= WORST_R_HAT:
             break
     else:
-        warnings.warn(
+        warn(
             f"The hyperparameters' chains disagree (R-hat {r_hat:.2f}), so the error bars are approximate. "
-            "Add runs, or simplify the model with GP(warp=False) or a fixed nugget.",
-            DataWarning,
-            stacklevel=2,
+            "Add runs, or simplify the model with GP(warp=False) or a fixed nugget."
         )
     spacing = CHAINS * chains.shape[1] // MEMBERS
     models = tuple(objective.model(vector) for chain in chains for vector in chain[spacing - 1 :: spacing])

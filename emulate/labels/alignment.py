@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.containers import Container, as_numbers, index_coordinates, variable_names
 from emulate.labels.grids import coordinate_kind
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.metadata import describing_variables
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.alignment import on_grid
 from emulate.labels.clock import check_step, count_steps, time_dimensions
 from emulate.labels.containers import Container, as_dataset, as_numbers, is_default
 from emulate.labels.dimensions import RUN_NAMES, run_labels
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.metadata import describing_variables
 from emulate.labels.outputs import OutputLayout
 from emulate.settings import check_count

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.containers import RUN_NAMES, indexed_by_id, is_default, variable_names
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.tables import as_table
 from emulate.state import storable
 

@@ -1,17 +1,8 @@
 """Phrases shared by the messages about labelled data."""
 
-import os
-import warnings
 from collections.abc import Iterable, Mapping
-from itertools import count
-from pathlib import Path
-from sys import _getframe
 from textwrap import TextWrapper
 from typing import Any
-
-from emulate.errors import DataWarning
-
-PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def listing(items: Iterable[Any], most: int = 8, *, quoted: bool = True) -> str:
@@ -32,9 +23,3 @@ def outline(heading: str, details: Iterable[str]) -> str:
     """A heading with indented paragraphs."""
     wrapper = TextWrapper(100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
     return "\n".join([heading, *map(wrapper.fill, details)])
-
-
-def warn(message: str) -> None:
-    """Give a `DataWarning` that points at the user's own line."""
-    level = next(up for up in count(1) if not _getframe(up).f_code.co_filename.startswith(PACKAGE))
-    warnings.warn(message, DataWarning, stacklevel=level)

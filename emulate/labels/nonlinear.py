@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from emulate.arrays import Array, blocks
-from emulate.labels.messages import warn
+from emulate.errors import warn
 from emulate.labels.transforms.link import Link
 from emulate.parallel import map_threads
 from emulate.state import storable

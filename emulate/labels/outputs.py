@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.alignment import read_field, read_runs
 from emulate.labels.containers import (
     RUN,
@@ -21,7 +21,7 @@ from emulate.labels.containers import (
     is_lazy,
 )
 from emulate.labels.grids import describe_grid
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.metadata import describing_variables, lasting_attributes, raised, static_part
 from emulate.state import storable
 from emulate.strategies.contract import Grid

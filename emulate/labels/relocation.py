@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.grids import describe_axis, describe_grid
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.nonlinear import Transformed
 from emulate.labels.outputs import Field, OutputLayout
 from emulate.strategies.contract import Posterior

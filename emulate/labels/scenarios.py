@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.forcing import Drivers, Positions
 from emulate.labels.initial import initial_frames, retimed
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.nonlinear import Mapped, Transformed, core_of
 from emulate.labels.query import Query
 from emulate.labels.training.pairing import Paired, match_runs

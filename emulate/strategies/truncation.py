@@ -6,7 +6,6 @@ distribution, and joint draws drive every point's chain with the inner posterior
 each point's distribution exact, and the dependence between points as it was wherever no constraint binds.
 """
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import numpy as np
 from scipy import linalg, special
 
 from emulate.arrays import Array, blocks
-from emulate.errors import DataWarning, InputError
+from emulate.errors import InputError, warn
 from emulate.gp.truncated.inequalities import ROUNDED_SPREAD, Inequalities
 from emulate.gp.truncated.walls import Walls, find_inside, run_chain
 from emulate.parallel import map_threads
@@ -246,9 +245,7 @@ def _warn_if_contradicted(squared_distance: float, size: int, dof: float) -> Non
     else:
         chance = special.chdtrc(size, squared_distance)
     if chance < CONTRADICTION:
-        warnings.warn(
+        warn(
             "At some points the constraints contradict the prediction, so the result there lies far from "
-            "what the runs support. Check the constraints' signs and units, and that the runs obey them.",
-            DataWarning,
-            stacklevel=2,
+            "what the runs support. Check the constraints' signs and units, and that the runs obey them."
         )

@@ -11,11 +11,10 @@ import pandas as pd
 from emulate.arrays import Array, Seed
 from emulate.diagnostics.trials import on_series
 from emulate.diagnostics.validation import Validation
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.gp.dynamics.rollout import widened
 from emulate.labels import modelfile
 from emulate.labels.clock import check_step
-from emulate.labels.messages import warn
 from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.settings import Settings, check_count

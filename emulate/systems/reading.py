@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.gp.dynamics.rollout import bridged
 from emulate.labels.clock import check_step
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.systems.records import Channels, Record, Timeline, read_record, split_records
 
 

@@ -16,10 +16,9 @@ from emulate.ensembles.running.program import Program
 from emulate.ensembles.running.records import Preloading, Record, simulate
 from emulate.ensembles.running.store import Store
 from emulate.ensembles.tables.reading import read_table
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.isolation import Isolated
 from emulate.labels.inputs import as_table
-from emulate.labels.messages import warn
 from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_count

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array, blocks
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.gp.fitting import LEAST_DOF
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.sentinels import is_sentinel
 from emulate.labels.training.out_of_core import BLOCK_VALUES, map_columns

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.labels.containers import (
     RUN,
     RUN_NAMES,
@@ -20,7 +20,7 @@ from emulate.labels.containers import (
     is_lazy,
 )
 from emulate.labels.dimensions import find_run_dimension, run_labels
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.ranges import ATTRIBUTES, without_invalid
 from emulate.labels.tables import as_table
 from emulate.labels.training.run_labels import Roster, match_runs

@@ -1,6 +1,5 @@
 """Emulating one step of a simulator, and iterating it (Conti, Gosling, Oakley and O'Hagan)."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from emulate.arrays import Array
-from emulate.errors import DataWarning, InputError
+from emulate.errors import InputError, warn
 from emulate.gp.dynamics.surfaces import fit_for_iteration, require_surfaces
 from emulate.gp.fitting import LEAST_DOF
 from emulate.gp.settings import GP
@@ -187,9 +186,7 @@ def _check_counts(known: Array, stepped: Array) -> None:
             "states=."
         )
     if not stepped.all():
-        warnings.warn(
+        warn(
             f"{np.count_nonzero(~stepped):,} of the {stepped.size:,} transitions lack part of the state, "
-            "and were left out.",
-            DataWarning,
-            stacklevel=2,
+            "and were left out."
         )

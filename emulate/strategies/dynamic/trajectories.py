@@ -3,7 +3,6 @@
 Shapes: m points, p inputs, d outputs, T times, f forcings, s state coordinates, r coordinates in all.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from emulate.arrays import Array, blocks
-from emulate.errors import DataWarning, InputError
+from emulate.errors import InputError, warn
 from emulate.gp.dynamics.rollout import widened
 from emulate.gp.noise import white_noise
 from emulate.parallel import map_threads
@@ -232,13 +231,11 @@ class Trajectories(Posterior):
         low, high = self.dynamics.limits
         lost: Any = ((states <= low) | (states >= high)).any(axis=3)
         if lost.any():
-            warnings.warn(
+            warn(
                 f"{lost.any(axis=2).sum():,} of {lost[..., 0].size:,} paths diverge, the first after "
                 f"{lost.any(axis=(0, 1)).argmax():,} steps. They are held far outside the training range, "
                 "and results from there on mean little. Add runs that reach those states, or shorten the "
-                "forcing.",
-                DataWarning,
-                stacklevel=2,
+                "forcing."
             )
 
     def _blocks(self, x: Array, count: int) -> list[slice]:

@@ -15,8 +15,7 @@ from scipy import special
 from emulate.arrays import Array, Seed
 from emulate.emulator import Emulator
 from emulate.ensembles.planning.designs import sobol_points
-from emulate.errors import InputError
-from emulate.labels.messages import warn
+from emulate.errors import InputError, warn
 from emulate.labels.prediction import Prediction, probability
 from emulate.parallel import single_threaded
 from emulate.settings import check_count

@@ -10,8 +10,7 @@ import xarray as xr
 
 from emulate.arrays import Array
 from emulate.diagnostics.wording import place
-from emulate.errors import InputError
-from emulate.labels.messages import warn
+from emulate.errors import InputError, warn
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.ranges import without_invalid
 

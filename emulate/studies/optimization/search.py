@@ -7,7 +7,7 @@ from typing import Any
 from emulate.ensembles.ensemble import Ensemble
 from emulate.ensembles.planning.space import Space
 from emulate.ensembles.running.runner import Simulator, name_of, runner_for
-from emulate.labels.messages import warn
+from emulate.errors import warn
 from emulate.progress import progress
 from emulate.sandbox import Failure
 from emulate.settings import check_count

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.gp.time.equations import Equation, first_order, second_order
 from emulate.gp.time.forces import ForcedProcess, ForceOptions, fit_forces
 from emulate.gp.time.kernels import TimeKernel, resolve
 from emulate.gp.time.scales import Scales
 from emulate.gp.time.unknowns import Unknown, Values
 from emulate.labels.containers import as_numbers
-from emulate.labels.messages import listing, warn
+from emulate.labels.messages import listing
 from emulate.labels.prediction import Prediction
 from emulate.parallel import single_threaded
 from emulate.state import storable

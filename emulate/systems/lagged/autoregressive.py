@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from emulate.arrays import Array, blocks
+from emulate.errors import warn
 from emulate.gp.dynamics.rollout import History, Step, rollout, starting_at, widened
 from emulate.gp.dynamics.surfaces import (
     Surfaces,
@@ -20,7 +21,6 @@ from emulate.gp.model import Model
 from emulate.gp.process import ExpandedProcess
 from emulate.gp.scaling import varies
 from emulate.gp.settings import GP
-from emulate.labels.messages import warn
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable

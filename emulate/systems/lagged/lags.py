@@ -8,10 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from emulate.arrays import Array
-from emulate.errors import InputError
+from emulate.errors import InputError, warn
 from emulate.gp.fitting import fit_process
 from emulate.gp.settings import GP
-from emulate.labels.messages import warn
 from emulate.parallel import map_tasks
 from emulate.settings import check_count
 from emulate.state import storable

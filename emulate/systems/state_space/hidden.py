@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.errors import warn
 from emulate.gp.dynamics.moment_filter import Gaussians
 from emulate.gp.dynamics.moments import Matched, match_moments
 from emulate.gp.dynamics.rollout import rollout, starting_at, widened
@@ -13,7 +14,6 @@ from emulate.gp.hidden_states.candidates import find_start
 from emulate.gp.hidden_states.guesses import Shape
 from emulate.gp.hidden_states.learners import DRAWS, Learner
 from emulate.gp.hidden_states.models import Models, Series
-from emulate.labels.messages import warn
 from emulate.state import storable
 from emulate.systems.drift import Drift
 from emulate.systems.model import PATHS, furthest
