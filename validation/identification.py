@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,10 +47,11 @@ def main():
         "--models", nargs="+", default=["NOE"], choices=["NOE", "BoxJenkins", "NARX", "NARMAX", "NFIR"]
     )
     parser.add_argument("--only", nargs="+", default=list(SERIES), choices=SERIES)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("once", em.DataWarning)
     for name in options.models:
-        model = getattr(em.systems, name)
+        model = partial(getattr(em.systems, name), seed=options.seed)
         rows = {
             each: measure(model, options.data / "series" / f"{each}.csv", *SERIES[each])
             for each in options.only

@@ -10,7 +10,7 @@ from emulate.strategies.dynamic.draws import Draws
 from emulate.strategies.dynamic.iteration import Dynamics
 
 DRAWS, ROUNDS = 128, 2
-# Held-out runs share the training forcings, and new ones are harder, so error bars are narrowed only so far.
+# New forcings may be harder than those of the held-out runs, so error bars are narrowed only so far.
 LEAST_FACTOR, MOST_FACTOR = 0.25, 10.0
 # Fewer held-out runs than this may widen the error bars, but cannot justify narrowing them.
 RUNS_TO_NARROW = 8

@@ -24,6 +24,8 @@ from emulate.strategies.dynamic.transitions import LEAST_ROWS, Learned, Regressi
 from emulate.strategies.latent import fit_seconds
 
 HELD_OUT_SHARE = 0.2
+# A forcing that drove more than this share of the runs cannot be spared.
+MOST_HELD_OUT = 0.4
 START_RUNS = 500
 CALIBRATION_RUNS, CALIBRATION_STEPS = 100, 500
 # Frames of this many values take 4 GB, and a fit holds two copies.
@@ -125,10 +127,11 @@ class Dynamic(Strategy):
         known = np.isfinite(state.sum(axis=2))
         stepped = known[:, :-1] & known[:, 1:]
         _check_counts(known, stepped)
+        held_out = held_out_runs(training, seed)
 
         def transitions(before: Array, drivers: Array, usable: Array) -> Transitions:
             x = np.hstack([before[usable], drivers[usable]])
-            return Transitions(x, np.nonzero(usable)[0], _held_out(training, seed), _levels(training, x))
+            return Transitions(x, np.nonzero(usable)[0], held_out, _levels(training, x))
 
         steps, reads = transitions(state[:, :-1], drive[:, 1:], stepped), transitions(state, drive, known)
         tasks = [(steps, column) for column in np.diff(state, axis=1)[stepped].T]
@@ -171,8 +174,15 @@ def _levels(training: Training, x: Array) -> tuple[int, ...]:
     return (0,) * (x.shape[1] - len(training.levels)) + training.levels
 
 
-def _held_out(training: Training, seed: int) -> Array:
+def held_out_runs(training: Training, seed: int) -> Array:
+    """Whole groups. Failing those, whole forcings if a few are shared, since users predict under new ones."""
     groups = np.arange(len(training.x)) if training.groups is None else training.groups
+    if training.groups is None and "forcing" in training.context:
+        _, kinds, counts = np.unique(
+            training.context["forcing"], axis=0, return_inverse=True, return_counts=True
+        )
+        if 1 < counts.max() <= MOST_HELD_OUT * len(groups):
+            groups = kinds.ravel()
     shuffled = np.random.default_rng(seed).permutation(np.unique(groups))
     return np.flatnonzero(np.isin(groups, shuffled[: round(HELD_OUT_SHARE * len(shuffled))]))
 

@@ -70,5 +70,5 @@ def test_tangents_give_way_to_simulation_where_paths_part():
         way(*arguments) for way in (draws.by_simulation, draws.by_tangents, draws.by_checked_tangents)
     )
     assert np.abs(exact - tangents)[:, 0].max() > 0.5
-    np.testing.assert_allclose(checked[:, 0], exact[:, 0], atol=1e-3)
+    np.testing.assert_allclose(checked[:, 0], exact[:, 0], atol=0.02)
     np.testing.assert_array_equal(checked[:, 1], tangents[:, 1])

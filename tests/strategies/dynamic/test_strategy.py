@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import emulate as em
+from emulate.strategies.dynamic.strategy import held_out_runs
 
 QUICK = {"transitions": 80, "paths": 20, "gp": em.GP("squared_exponential", warp=False)}
 
@@ -186,6 +187,17 @@ def test_cross_validation_starts_each_run_from_its_own_first_state(transform):
     check = emulator.validate(folds=2, initial=y.isel(year=0, run=slice(None, None, -1)))
     # From emulated first states, the error in "lower" is above 0.5.
     assert (check.scores["nrmse"] < 0.05).all()
+
+
+@pytest.mark.parametrize(("kinds", "held", "unseen"), [(4, 5, True), (20, 4, True), (2, 4, False)])
+def test_error_bars_are_checked_under_a_forcing_that_the_fit_has_not_seen(kinds, held, unseen):
+    kind = np.arange(20) % kinds
+    training = em.Training(
+        np.zeros((20, 1)), None, context={"forcing": kind[:, None, None] * np.ones((3, 1))}
+    )
+    runs = held_out_runs(training, 0)
+    assert len(runs) == held
+    assert np.isin(kind[runs], np.delete(kind, runs)).any() != unseen
 
 
 def test_derive_save_and_add_runs(emulator, tmp_path):
