@@ -105,12 +105,14 @@ def open_ensemble(
         table, stacked = _read_files(reader, files, id_pattern, dim)
     ensemble = screen(table, stacked, problems, named=variables or (), keep_copies=keep_copies)
     absent, extra = problems.runs("no outputs"), [run for run in problems.runs() if run not in table.index]
+    doubt = None
     if first_id is None and not stores and (absent or extra):
         prints = stacked.by_run()
         usable = {run: prints[run] for run in ensemble.inputs.index.tolist()}
-        check_not_shifted(table, [*table.index.difference(absent), *extra], usable)
+        doubt = check_not_shifted(table, [*table.index.difference(absent), *extra], usable)
     if problems:
-        warn(f"{len(ensemble)} runs are usable, and there are problems:\n{problems.summary()}")
+        lines = [f"{len(ensemble)} runs are usable, and there are problems:", problems.summary(), doubt]
+        warn("\n".join(filter(None, lines)))
     return ensemble
 
 

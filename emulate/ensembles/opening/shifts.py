@@ -15,39 +15,55 @@ from emulate.ensembles.ensemble import name_runs
 from emulate.errors import InputError
 
 SAMPLED_VARIABLES = 20
-# The chances at which outputs count as following the inputs: to overrule the ids, and to confirm them.
-OVERRULING, CONFIRMING = 1e-3, 0.1
+# The chance at which outputs count as following the inputs; and a laxer one, if the ids alone are doubtful.
+OVERRULING, SUSPECTED = 1e-3, 0.02
 UNRELATED = 0.01
 
 
 def check_not_shifted(
     design: pd.DataFrame, labels: Collection[Any], usable: Mapping[Any, Fingerprints]
-) -> None:
-    """Refuse a pairing that the outputs contradict, or that only they could confirm and do not.
+) -> str | None:
+    """Refuse a pairing that the outputs contradict. Returns any doubt that they cannot settle.
 
     `labels` are the ids of all runs that have outputs, whether or not they have a row.
     """
     found = pd.Index(sorted(set(labels), key=str))
-    if design.index.dtype.kind != "i" or found.dtype.kind != "i":
-        return
-    first = design.index.min()
-    for shift in (1, -1):
-        if (found - shift).isin(design.index).sum() < found.isin(design.index).sum():
-            continue
-        runs = [run for run in usable if run - shift in design.index]
-        inputs = design.apply(lambda column: pd.factorize(column, sort=True)[0])
-        outputs = _ranks([usable[run] for run in runs])
-        own, other = (_fit(inputs.loc[rows].to_numpy(), outputs) for rows in (runs, np.subtract(runs, shift)))
-        overruled = _better(other, own, OVERRULING)
-        if overruled or (
-            shift == 1 and first == 0 and found.min() == 1 and not _better(own, other, CONFIRMING)
-        ):
-            cause = "and their outputs follow the inputs only if" if overruled else "so it may be that"
-            raise InputError(
-                f"The runs are numbered {name_runs(sorted(found))} and the table's rows {first} to "
-                f"{design.index.max()}, {cause} row {first} is for run {first + shift}. If it is, give "
-                f"first_id={first + shift}. If equal ids belong together, give first_id={first}."
-            )
+    if (
+        design.index.dtype.kind != "i"
+        or found.dtype.kind != "i"
+        or (first := design.index.min()) not in (0, 1)
+    ):
+        return None
+    shift = 1 - 2 * first
+    if (found - shift).isin(design.index).sum() < found.isin(design.index).sum():
+        return None
+    runs = [run for run in usable if run - shift in design.index]
+    inputs, outputs = _terms(design), _ranks([usable[run] for run in runs])
+    own, other = (_fit(inputs.loc[rows].to_numpy(), outputs) for rows in (runs, np.subtract(runs, shift)))
+    doubtful = first == 0 and found.min() == 1
+    level = SUSPECTED if doubtful else OVERRULING
+    remedy = (
+        f"row {first} is for run {1 - first}. If it is, give first_id={1 - first}. "
+        f"If equal ids belong together, give first_id={first}."
+    )
+    if _better(other, own, level):
+        raise InputError(
+            f"The runs are numbered {name_runs(sorted(found))} and the table's rows {first} to "
+            f"{design.index.max()}, and their outputs follow the inputs only if {remedy}"
+        )
+    return (
+        f"The outputs do not show whether {remedy}" if doubtful and not _better(own, other, level) else None
+    )
+
+
+def _terms(design: pd.DataFrame) -> pd.DataFrame:
+    """Inputs as ranks. On a grid a shift turns a peak into a slope, so there each level has a term."""
+    terms = []
+    for _, column in design.items():
+        ranks, levels = pd.factorize(column, sort=True)
+        few = len(levels) ** 2 <= 2 * len(design)
+        terms.append(ranks[:, None] == np.arange(1, len(levels)) if few else ranks[:, None])
+    return pd.DataFrame(np.hstack(terms), design.index, dtype=float)
 
 
 def _ranks(runs: list[Fingerprints]) -> Array:
@@ -61,15 +77,23 @@ def _ranks(runs: list[Fingerprints]) -> Array:
 
 
 def _fit(x: Array, y: Array) -> tuple[float, float]:
-    """The share of the variance of `y` that `x` leaves, and the chance of so little if they are unrelated."""
+    """The share of the variance of `y` that `x` leaves, and the chance of so little if they are unrelated.
+
+    With few runs, one strong input shows sooner than all together.
+    """
     from scipy import special
 
-    from emulate.labels.training.pairing import unexplained
+    from emulate.labels.training.pairing import standardised, unexplained
 
-    if (freedom := len(x) - x.shape[1] - 1) < 1:
+    runs, terms = x.shape
+    if runs < 3 or not terms or not (y := standardised(y)).any():
         return 1.0, 1.0
+    explained = ((standardised(x).T @ y) ** 2).sum(axis=1).max() / (runs * np.vdot(y, y))
+    alone = terms * float(special.betainc((runs - 2) / 2, 0.5, max(1 - explained, 0)))
+    if (freedom := runs - terms - 1) < 1:
+        return 1.0, alone
     left = min(unexplained(x, y), 1.0)
-    return left, float(special.betainc(freedom / 2, x.shape[1] / 2, left))
+    return left, min(alone, float(special.betainc(freedom / 2, terms / 2, left)))
 
 
 def _better(fit: tuple[float, float], rival: tuple[float, float], level: float) -> bool:

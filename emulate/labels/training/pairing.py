@@ -189,8 +189,13 @@ def _check_row_numbers(x: pd.DataFrame, y: xr.Dataset, dim: str, found: Array) -
         )
 
 
+def standardised(values: Array) -> Array:
+    """Columns with mean 0 and variance 1. Gaps and constants become 0."""
+    known = np.ma.masked_invalid(values)
+    return ((known - known.mean(axis=0)) / known.std(axis=0)).filled(0)
+
+
 def unexplained(x: Array, y: Array) -> float:
     """The share of the outputs' variance that a straight line in the inputs leaves."""
-    x, y = (np.ma.masked_invalid(values) for values in (x, y))
-    x, y = (((values - values.mean(axis=0)) / values.std(axis=0)).filled(0) for values in (x, y))
+    x, y = standardised(x), standardised(y)
     return float(np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2) / np.sum(y**2)) if y.any() else 1.0

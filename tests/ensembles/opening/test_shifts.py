@@ -44,9 +44,24 @@ def test_end_runs_may_simply_be_missing(rows):
     assert_paired(runs)
 
 
-def test_too_few_runs_to_tell():
-    with pytest.raises(em.InputError, match="it may be that row 0 is for run 1"):
-        em.open_ensemble(outputs(slice(1, 5), 0), X[:5])
+def test_ids_stand_when_the_runs_are_too_few_to_tell():
+    with pytest.warns(em.DataWarning, match="do not show whether row 0 is for run 1"):
+        assert_paired(em.open_ensemble(outputs(slice(1, 5), 0), X[:5]))
+
+
+def test_one_strong_input_shows_a_shift_with_fewer_runs_than_inputs():
+    idle = pd.DataFrame(np.random.default_rng(1).random((30, 30))).add_prefix("idle")
+    with pytest.raises(em.InputError, match="If it is, give first_id=1"):
+        em.open_ensemble(outputs(slice(-1), 1).isel(place=[1]), X.join(idle))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("rows", [slice(1, None), slice(-1)])
+def test_a_peak_on_a_grid_is_not_taken_for_a_shift(first, rows):
+    grid = pd.MultiIndex.from_product([[0.1, 0.5, 0.9]] * 3, names=list("abc")).to_frame(index=False)
+    grid.index = pd.Index(grid.index + first, name="id")
+    y = (0.01 * grid.a + 0.03 * grid.b - (grid.c - 0.6) ** 2).rename_axis("member").iloc[rows]
+    assert open_noisily(y.to_frame("y").to_xarray(), grid).inputs.index.equals(grid.index[rows])
 
 
 def test_inputs_that_the_runs_repeat_show_a_shift():
