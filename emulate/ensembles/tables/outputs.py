@@ -57,16 +57,16 @@ def table_to_dataset(table: pd.DataFrame, path: Path, named: Collection[str], on
     return dataset.assign({name: ((rows, axis.name), values)}).assign_coords({axis.name: axis})
 
 
-def table_along(table: pd.DataFrame, dims: Collection[str], path: Path) -> xr.Dataset | None:
+def table_along(table: pd.DataFrame, dims: Collection[str], source: Path | str) -> xr.Dataset | None:
     """One field from a table whose columns are named after some of `dims`, in any case; else None."""
     spelt = {dim.casefold(): dim for dim in dims}
-    table = table if table.index.name in (None, ROW_LABELS, *table) else table.reset_index()
-    table = table.rename(columns=lambda name: spelt.get(name.casefold(), name))
+    table = table.reset_index([name for name in table.index.names if name not in (None, ROW_LABELS, *table)])
+    table = table.rename(columns=lambda name: spelt.get(str(name).casefold(), name))
     if not (keys := [name for name in table if name in dims]):
         return None
     if (unusable := table.duplicated(keys) | table[keys].isna().any(axis=1)).any():
         place = ", ".join(f"{key} {table[key].iloc[unusable.argmax()]}" for key in keys)
-        raise InputError(f"{path} has a repeated or incomplete row, at {place}. Give each place once.")
+        raise InputError(f"{source} has a repeated or incomplete row, at {place}. Give each place once.")
     index = pd.MultiIndex.from_arrays([dates_if_any(pd.Index(table[key])) for key in keys])
     return xr.Dataset.from_dataframe(table.drop(columns=keys).set_axis(index))
 

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from emulate.arrays import Array
 from emulate.diagnostics.wording import place
+from emulate.ensembles.tables.outputs import table_along
 from emulate.errors import InputError, warn
 from emulate.labels.outputs import OutputLayout
 from emulate.labels.ranges import without_invalid
@@ -34,6 +36,10 @@ class Observations:
         cls, layout: OutputLayout, observed: Any, error: Any, discrepancy: Any, patterns: Sequence[Any]
     ) -> "Observations":
         """Match the user's values by label. NaN, and whatever `observed` lacks, is not observed."""
+        places = _places(observed, layout)
+        observed, error, discrepancy = (
+            _gridded(each, layout, places) for each in (observed, error, discrepancy)
+        )
         observed = _without_flags(_without_run(observed, layout))
         everywhere = layout.unmasked().flatten_field(observed, broadcast=False)
         values = everywhere[layout.positions]
@@ -49,7 +55,9 @@ class Observations:
                 "patterns must be a list of fields, each one standard deviation of a shared error."
             )
         own = layout.select(seen)
-        shared = np.nan_to_num([own.flatten_field(field) for field in patterns]).reshape(-1, own.size)
+        shared = np.nan_to_num(
+            [own.flatten_field(_gridded(each, layout, places)) for each in patterns]
+        ).reshape(-1, own.size)
         noise = own.flatten_field(_without_run(np.nan if error is None else error, layout))
         lacking = own.flatten_field(_without_run(0 if discrepancy is None else discrepancy, layout))
         if isinstance(discrepancy, Mapping):
@@ -105,6 +113,32 @@ def describe(layout: OutputLayout, columns: Array) -> list[str]:
         where = ", ".join(place(dim, indexes[dim][at] if dim in indexes else at) for dim, at in places)
         names.append(f"{field.name} ({where})" if where else field.name)
     return names
+
+
+def _places(values: Any, layout: OutputLayout) -> pd.DataFrame | None:
+    """The columns of a table that say where each row lies, if it has any."""
+    dims = {dim.casefold() for field in layout.fields for dim in field.sizes}
+    if not isinstance(values, pd.DataFrame):
+        return None
+    keys = [name for name in values if str(name).casefold() in dims and name not in layout.names]
+    return values[keys] if keys else None
+
+
+def _gridded(values: Any, layout: OutputLayout, places: pd.DataFrame | None) -> Any:
+    """A table with a row for each place, as a field. `places` locate the rows of the observations."""
+    if isinstance(values, dict):
+        return {name: _gridded(each, layout, places) for name, each in values.items()}
+    if not isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    table = values.to_frame("values") if isinstance(values, pd.Series) else values
+    if places is not None and _places(table, layout) is None and table.index.equals(places.index):
+        table = pd.concat([places, table], axis=1)
+    if table.index.nlevels == 1 and _places(table, layout) is None:
+        return values
+    dims = {dim for field in layout.fields for dim in field.sizes}
+    if (grid := table_along(table, dims, "The table")) is None:
+        return values
+    return grid["values"].rename(values.name) if isinstance(values, pd.Series) else grid
 
 
 def _without_flags(observed: Any) -> Any:
