@@ -61,6 +61,14 @@ def test_every_cell_of_a_transformed_field_matches_its_closed_form():
     np.testing.assert_allclose(curve, 1e6 * np.exp(np.outer([0.25, 0.75], slopes[0])) * means[1], rtol=0.01)
 
 
+def test_draws_of_a_log_output_are_held_under_its_ceiling():
+    vague = known(lambda x: x[:, 1:], "ab", basis=np.ones((1, 4)), spread=2000)
+    x = runs(8)[0]
+    emulator = em.Emulator(vague.strategy, transform="log").fit(x, np.exp(x[["b"] * 4].to_numpy()))
+    # Without the ceiling these draws overflow.
+    assert np.isfinite(em.sobol(emulator, n=64, draws=8).interval("first")).all()
+
+
 def test_intervals_have_the_width_that_the_emulators_uncertainty_implies():
     emulator = known(lambda x: x.sum(axis=1, keepdims=True), "ab", spread=0.1)
     lower, upper = em.sobol(emulator, draws=400).interval("first", 0.6827)
