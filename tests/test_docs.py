@@ -1,7 +1,10 @@
 """The manual's code and the examples run, and its links lead somewhere."""
 
+import importlib.util
+import inspect
 import re
 import runpy
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -35,7 +38,11 @@ def test_code_runs(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_example_runs(example, tmp_path, monkeypatch):
     if "pcse" in example.read_text(encoding="utf-8"):
-        pytest.importorskip("pcse")
+        # It warns of its own deprecations and open files, which would be errors in this process.
+        if not importlib.util.find_spec("pcse"):
+            pytest.skip("needs pcse")
+        subprocess.run([sys.executable, example], cwd=tmp_path, check=True)
+        return
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(example)])
     runpy.run_path(str(example), run_name="__main__")
@@ -56,3 +63,19 @@ def test_the_readme_lists_every_page_and_the_reference_every_name():
     readme, reference = (path.read_text(encoding="utf-8") for path in (PAGES[0], ROOT / "docs" / "api.md"))
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
     assert [name for name in (*em.__all__, *em.systems.__all__) if f"`{name}" not in reference] == []
+
+
+def test_the_reference_gives_each_signature_as_it_is():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `(\w+)\((.*?)\)` \|", reference, re.MULTILINE)
+    assert len(listed) > 50
+    for name, written in listed:
+        home = next(each for each in (em, em.systems, em.Emulator) if hasattr(each, name))
+        parameters = dict(inspect.signature(getattr(home, name)).parameters)
+        parameters.pop("self", None)
+        found = dict(re.findall(r"(\w+)(?:=([^,]*))?", written))
+        assert list(found) == list(parameters), name
+        for option, default in found.items():
+            assert default in ("", "...") or default.replace('"', "'") == repr(parameters[option].default), (
+                name
+            )

@@ -78,11 +78,11 @@ def watched(function, *args, **kwargs):
 
     def watch():
         nonlocal peak
-        while True:
+        finished = False
+        while not finished:
+            finished = done.wait(0.1)
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(each.memory_info().rss for each in (here, *here.children(True))))
-            if done.wait(0.1):
-                return
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -1,6 +1,7 @@
 """Seconds and peak memory of each feature, at a usual size and at ten times the runs, outputs and points."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import xarray as xr
-from common import watched
+from common import timed, watched
 from scipy import signal
 
 import emulate as em
@@ -23,6 +25,14 @@ SIZES = {
     "10x points": (80, 2000, 5000),
 }
 SPACE = dict.fromkeys(("speed", "spread", "decay", "source", "season", "idle"), (0.5, 1.5))
+
+# Each runs in a new process: once with nothing compiled, and once more.
+FIRST_CALLS = {
+    "import Emulator": "em.Emulator",
+    "small default fit": "em.Emulator().fit(*em.simulators.climate.ensemble(30, seed=0))",
+    "TemporalGP": "em.systems.TemporalGP('matern32').fit(range(9), [0, 1, 3, 2, 2, 1, 0, 1, 2]).predict([9])",
+    "TruncatedGaussian": "em.TruncatedGaussian([0, 0], [[1, 0], [0, 1]], [em.Linear([1, 1], -3)]).sample(9)",
+}
 
 
 def plume(cells, speed, spread, decay, source, season, idle):
@@ -55,6 +65,10 @@ def emulation(measure, runs, cells, points):
     for name in ("separable", "pca", "lmc", "outputs_as_inputs"):
         measure(f"fit {name}", em.Emulator(name).fit, x, y)
     emulator = measure("fit default", em.Emulator().fit, x, y)
+    few = y.isel(time=[4, 19], place=[cells // 100, cells // 60])
+    for name in ("independent", "convolution"):
+        measure(f"fit {name}, 4 outputs", em.Emulator(name).fit, x, few)
+    measure("compare", em.compare, x, y, ["separable", "pca"])
     measure("save", emulator.save, "model.nc")
     measure("load", em.load, "model.nc")
     measure("predict", lambda: emulator.predict(new).std)
@@ -63,22 +77,49 @@ def emulation(measure, runs, cells, points):
     measure(
         "derive, nonlinear", lambda: emulator.derive(lambda y: y.tracer.max("place")).predict(new[::25]).std
     )
+    measure("constrained draws", emulator.sample, new[::250], 20, constraints=[em.Bounds(lower=0)])
     truth = xr.concat([plume(cells, **row) for _, row in new[::10].iterrows()], "run")
     check = measure("validate", emulator.validate, new[::10].reset_index(drop=True), truth)
     measure("report", check.to_html, "report.html")
     measure("sobol", em.sobol, emulator)
     measure("history_match", lambda: em.history_match(emulator, observed, error=0.02).next_design(20))
     measure("calibrate", em.calibrate, emulator, observed, error=0.2)
+    measure(
+        "add_runs", emulator.add_runs, new[::10][:8].set_axis(x.index[:8] + runs), truth.isel(run=slice(8))
+    )
+    Path("space.toml").write_text("".join(f"{name} = {list(ends)}\n" for name, ends in SPACE.items()))
+    Path("sum.py").write_text("def total(**inputs):\n    return sum(inputs.values())\n")
     for line in (
         "--help",
+        f"design space.toml -n {runs} -o planned.csv",
+        "run sum.py:total -d planned.csv --store sums",
         "inspect runs -d design.csv",
         "fit runs -d design.csv --strategy separable -o quick.nc",
         "predict model.nc points.csv -o predictions.nc",
         "validate quick.nc",
+        "compare runs -d design.csv --strategies separable,pca",
         "sobol quick.nc",
         "match quick.nc observed.nc --error 0.02",
+        "calibrate quick.nc observed.nc --error 0.2",
     ):
         measure(f"emulate {line.split()[0]}", command, line)
+
+
+def dynamics(measure, runs, points):
+    model = em.simulators.vegetation
+    x = em.design(model.space, runs)
+    weather = xr.concat([model.weather(seed, months=120) for seed in range(runs)], "run")
+    emulator = em.Emulator(em.Dynamic(states=["leaf", "wood", "soil", "water"]))
+    measure("fit Dynamic", emulator.fit, x, model.trajectories(x, weather), forcing=weather)
+    new = em.design(model.space, points // 25, seed=1)
+    measure("predict Dynamic", lambda: emulator.predict(new, forcing=model.weather(runs, months=120)).std)
+
+
+def optimisation(measure, budget):
+    def peak(**inputs):
+        return float(plume(200, **inputs).tracer[-1, 4])
+
+    measure("optimize", em.optimize, peak, SPACE, maximize="output", budget=budget)
 
 
 def series(measure, length):
@@ -90,8 +131,28 @@ def series(measure, length):
     measure(
         "TemporalGP", lambda: em.systems.TemporalGP().fit(np.arange(length), y).predict(np.arange(length)).std
     )
+    times, sites = np.arange(length), np.linspace(0, 1, 10)
+    measure("LatentForce", lambda: em.systems.LatentForce().fit(times, y).force(times).std)
+    field = np.sin(times[:, None] / 9 + 3 * sites) + 0.1 * rng.standard_normal((length, len(sites)))
+    field = xr.DataArray(field, {"time": times, "x": sites})
+    measure("SpatioTemporalGP", lambda: em.systems.SpatioTemporalGP().fit(times, field).predict(times).std)
     wall = em.TruncatedGaussian(np.zeros(10), np.eye(10), [em.Linear(np.ones(10), -3)])
     measure("TruncatedGaussian", wall.sample, 10 * length)
+
+
+def first_calls():
+    seconds = {}
+    for name, code in FIRST_CALLS.items():
+        with tempfile.TemporaryDirectory() as cache:
+            call = [sys.executable, "-c", f"import emulate as em; {code}"]
+            options = {"check": True, "env": os.environ | {"NUMBA_CACHE_DIR": cache}}
+            seconds[name] = [timed(subprocess.run, call, **options)[1] for _ in range(2)]
+    return pd.DataFrame(seconds, index=["first ever", "later"]).T
+
+
+def resident_gigabytes():
+    here = psutil.Process()
+    return sum(each.memory_info().rss for each in (here, *here.children(True))) / 1e9
 
 
 def main():
@@ -99,21 +160,26 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     options = parser.parse_args()
     warnings.simplefilter("ignore", em.DataWarning)
+    print("Seconds in a new process", first_calls().round(1).to_string(), sep="\n")
     results = {}
     for size in options.sizes:
 
         def measure(name, function, *args, size=size, **kwargs):
+            held = resident_gigabytes()
             result, seconds, peak = watched(function, *args, **kwargs)
-            results.setdefault(size, {})[name] = f"{seconds:.2f} s, {peak:.1f} GB"
+            results.setdefault(size, {})[name] = f"{seconds:.2f} s, {max(peak - held, 0):.2f} GB"
             print(size, name, results[size][name], sep="; ", file=sys.stderr)
             return result
 
+        runs, cells, points = SIZES[size]
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            importing = [sys.executable, "-c", "import emulate; emulate.Emulator"]
-            measure("import Emulator", subprocess.run, importing, check=True)
-            emulation(measure, *SIZES[size])
+            emulation(measure, runs, cells, points)
+            if size != "10x outputs":
+                dynamics(measure, runs // 2, points)
             if size in ("usual", "10x runs"):
-                series(measure, 4 * SIZES[size][0])
+                optimisation(measure, runs // 4)
+                series(measure, 4 * runs)
+    print("\nSeconds, and peak memory beyond what this process and its workers already held")
     print(pd.DataFrame(results).reindex(results[options.sizes[0]]).to_string(na_rep=""))
 
 

@@ -90,11 +90,14 @@ def test_separable_is_the_matrix_normal_emulator_of_the_raw_outputs(outputs):
 
 
 @pytest.mark.parametrize("strategy", SIMPLE, ids=repr)
-@pytest.mark.parametrize("scale", [1e-12, 1e12])
-def test_units_constants_and_repeats_change_nothing(strategy, scale):
+# Repeats turn the principal axes a little, so they may move a prediction within its error.
+@pytest.mark.parametrize(
+    ("scale", "repeats", "allowed"), [(1e-12, [], 0.01), (1e12, [], 0.01), (1, [3, 3, 7], 1)]
+)
+def test_units_constants_and_repeats_change_nothing(strategy, scale, repeats, allowed):
     expected = strategy.fit(em.Training(X, Y[:, :40:10])).marginals(NEW)
-    rows = np.r_[:25, 3, 3, 7]
-    wobble = 1 + 2e-16 * (np.arange(28) % 2)
+    rows = [*range(25), *repeats]
+    wobble = 1 + 2e-16 * (np.arange(len(rows)) % 2)
     x, y = (
         np.column_stack([X[rows] * scale, 0.3 * wobble]),
         np.column_stack([Y[rows, :40:10] * scale, 7 * wobble]),
@@ -102,8 +105,10 @@ def test_units_constants_and_repeats_change_nothing(strategy, scale):
     mean, variance = strategy.fit(em.Training(x, y)).marginals(
         np.column_stack([NEW * scale, np.full(5, 0.3)])
     )
-    assert (np.abs(mean[:, :4] / scale - expected.mean) < 0.5 * np.sqrt(expected.variance)).all()
-    np.testing.assert_allclose(np.sqrt(variance[:, :4]) / scale, np.sqrt(expected.variance), rtol=0.3)
+    assert (np.abs(mean[:, :4] / scale - expected.mean) < allowed * np.sqrt(expected.variance)).all()
+    np.testing.assert_allclose(
+        np.sqrt(variance[:, :4]) / scale, np.sqrt(expected.variance), rtol=0.3 * allowed
+    )
     np.testing.assert_array_equal([mean[:, 4], variance[:, 4]], [[7] * 5, [0] * 5])
 
 
