@@ -138,7 +138,12 @@ def _gridded(values: Any, layout: OutputLayout, places: pd.DataFrame | None) -> 
     dims = {dim for field in layout.fields for dim in field.sizes}
     if (grid := table_along(table, dims, "The table")) is None:
         return values
-    return grid["values"].rename(values.name) if isinstance(values, pd.Series) else grid
+    if isinstance(values, pd.Series):
+        return grid["values"].rename(values.name)
+    # An index of station names only labels the rows.
+    return grid.drop_vars(
+        [name for name in table.index.names if name in grid.data_vars and name not in table]
+    )
 
 
 def _without_flags(observed: Any) -> Any:

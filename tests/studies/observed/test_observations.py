@@ -22,12 +22,17 @@ def test_a_table_of_places_is_the_field_that_it_lists():
     table = pd.DataFrame({"Lat": [10, 60, 10], "year": [2004, 2001, 2000], "y": [5.0, 3.0, 6.0]})
     table = table.rename(columns={"y": (name := emulator.outputs_.names[0])})
     error = pd.Series([0.1, 0.2, 0.4])
+    named = table.set_axis(pd.Index(list("pqr"), name="station"))
     at = emulator.predict(x[:1])
     cells = {"lat": xr.DataArray(table.Lat), "year": xr.DataArray(table.year)}
     mean, std = (each.sel(cells).values[0] for each in (at.mean, at.std))
     right = abs(table[name] - mean) / np.hypot(error, std)
     indexed = table.assign(sd=error).set_index(["Lat", "year"])
-    for observed, sizes in [(table, error), (table, {name: error}), (indexed[name], indexed.sd)]:
+    for observed, sizes in [
+        (table, error),
+        (named, {name: error.set_axis(named.index)}),
+        (indexed[name], indexed.sd),
+    ]:
         scores = em.history_match(emulator, observed, sizes).by_output(x[:1])
         np.testing.assert_allclose(scores.sel(cells).values[0], right, rtol=1e-3)
         assert scores.count() == 3
