@@ -15,6 +15,7 @@ MOST_COMPARED_RUNS = 3000
 LARGEST_FAMILY = 0.1
 # Runs this close, as a share of the usual distance from a run to its fifth-nearest, are twins.
 TWIN_DISTANCE = 0.02
+ONE_AT_A_TIME_SHARE = 0.9
 
 
 def folds(training: Training, count: int = 5, seed: int = 0) -> list[Array]:
@@ -51,6 +52,22 @@ def level_folds(training: Training, count: int, seed: int) -> list[Array]:
     ]
     inner = [rows for rows in inner if 0.05 < len(rows) / len(training.x) < 0.4]
     return [inner[index] for index in np.random.default_rng(seed).permutation(len(inner))[:count]]
+
+
+def leaves_gaps(training: Training) -> bool:
+    """Whether no fold can test a usual prediction, since no other run lies in the body of the input space.
+
+    That is so if the runs are at its corners and at most one other place, which hides curvature, or if
+    they vary one input at a time, which hides interactions.
+    """
+    distinct = training.x[distinct_inputs(training.x)[0]]
+    cube = Cube.around(distinct, training.levels)
+    if len(cube.numeric) < 2:
+        return False
+    inner = (np.abs(cube(distinct)[:, : len(cube.numeric)]) < 0.49).any(axis=1)
+    tallies = (np.unique(column, return_counts=True) for column in distinct.T)
+    changes = (distinct != [values[counts.argmax()] for values, counts in tallies]).sum(axis=1)
+    return bool(inner.sum() <= 1 or np.mean(changes <= 1) >= ONE_AT_A_TIME_SHARE)
 
 
 def families(training: Training) -> Array:

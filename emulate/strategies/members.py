@@ -51,7 +51,7 @@ POOLED = {
     "kinked": (replace(CREASED, curved=True), "creased"),
     "creased": (CREASED, "oblique"),
     "oblique": (OBLIQUE, "axial"),
-    "smooth": (replace(AXIAL, kernel="squared_exponential"), "axial"),
+    "smooth": (replace(AXIAL, kernel="squared_exponential"), None),
     "axial": (AXIAL, None),
 }
 # Members with a kernel for each part. A part alone has too few runs for a flexible geometry, so it is
@@ -108,8 +108,11 @@ class _Fits:
             return self.member("bands")
         leading = self._tethered(bands(reduction, self.seed)[:LEADERS], "oblique")
         levels = training.levels and training.levels + (0,) * LEADERS
-        wider = replace(training, x=extended(training.x, leading.processes), levels=levels)
-        following = _Fits(wider, reduction.beyond(LEADERS), self.seed)
+        # Round-off in the leaders' means would make a repeated run look new.
+        kept = np.unique(leading.rows, return_index=True)[1]
+        wider = replace(training.subset(kept), x=extended(training.x[kept], leading.processes), levels=levels)
+        later = reduction.beyond(LEADERS)
+        following = _Fits(wider, replace(later, coefficients=later.coefficients[kept]), self.seed)
         rest = following._tethered(regions(following.reduction, self.seed), "oblique")
         both: dict[str, Any] = {
             "basis": np.vstack([leading.basis, rest.basis]),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,13 +19,13 @@ from emulate.settings import check_count
 from emulate.state import storable
 from emulate.strategies.blend import SPREAD_POWER, best_weights, blend, error_factor
 from emulate.strategies.contract import Moments, Posterior, Strategy, Training
-from emulate.strategies.folds import folds, level_folds
-from emulate.strategies.latent import fit_seconds
+from emulate.strategies.folds import folds, leaves_gaps, level_folds
+from emulate.strategies.latent import LatentPosterior, fit_seconds
 from emulate.strategies.members import Members, Single, default_members
 from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
-from emulate.strategies.stacked import StackedPosterior
+from emulate.strategies.stacked import GuardedPosterior, StackedPosterior
 from emulate.strategies.view import View
 
 # With fewer runs outside a fold, there is too little to fit or to choose between.
@@ -70,7 +70,7 @@ class Stack(Strategy):
                 return self._uncalibrated(runs).fit(training, seed)
             view = View.of(training, reduction, seed)
             if (
-                isinstance(previous, StackedPosterior)
+                type(previous) is StackedPosterior
                 and previous.names == _names(members)
                 and runs <= REUSE_GROWTH * previous.calibration_runs
             ):
@@ -114,16 +114,23 @@ def _stack(
     weights = best_weights(errors)
     squares = (np.array([*errors, np.tensordot(weights, errors, 1)]) ** 2).sum(axis=2).mean(axis=1)
     chosen = np.flatnonzero(weights)
-    factor = error_factor(weights, predictions, truth)
-    posterior = StackedPosterior(
-        **_on_error_axes([by_name[index][0] for index in chosen], weights[chosen], view, reduction, factor),
-        dof=max(len(truth) - 1.0, 3.0),
-        weights=weights[chosen],
-        chosen=chosen,
-        names=names,
-        errors=np.sqrt(squares / reduction.variances.sum()),
-        calibration_runs=runs,
-    )
+    fitted = [by_name[index][0] for index in chosen]
+    blending: dict[str, Any] = {
+        "weights": weights[chosen],
+        "chosen": chosen,
+        "names": names,
+        "errors": np.sqrt(squares / reduction.variances.sum()),
+        "calibration_runs": runs,
+    }
+    if leaves_gaps(view.training):
+        # A smooth kernel would take it that what the runs do not show is absent. The roughest one does not.
+        guard = cast(LatentPosterior, Separable(GP("matern12", warp=False)).fit(view.training, seed))
+        factor = np.sqrt(guard.processes[0].variances)[:, None] * view.coefficients_of(guard).basis
+        fields = _on_error_axes(fitted, guard, view, reduction, factor)
+        return GuardedPosterior(**fields, **blending, dof=guard.dof, rows=guard.rows)
+    factor, leader = error_factor(weights, predictions, truth), by_name[weights.argmax()][0]
+    fields = _on_error_axes(fitted, leader, view, reduction, factor)
+    posterior = StackedPosterior(**fields, **blending, dof=max(len(truth) - 1.0, 3.0))
     before, after = (
         np.exp(np.log(s + 1e-300).mean()) for s in (blend(weights, probed)[1], posterior.blended(probes)[1])
     )
@@ -144,14 +151,18 @@ def _extend(
     seconds = len(earlier) * fit_seconds(len(view.training.x))
     refit = methodcaller("fit", view.training, seed, earlier)
     fitted = ChainMap(*map_tasks(refit, needed, description="Fitting", seconds=seconds))
-    fields = _on_error_axes([fitted[name] for name in earlier], previous.weights, view, reduction, errors)
-    return replace(previous, **fields)
+    refitted = [fitted[name] for name in earlier]
+    leader = refitted[previous.weights.argmax()]
+    return replace(previous, **_on_error_axes(refitted, leader, view, reduction, errors))
 
 
 def _on_error_axes(
-    fitted: Sequence[Posterior], weights: Array, view: View, reduction: Reduction, errors: Array
+    fitted: Sequence[Posterior], leader: Posterior, view: View, reduction: Reduction, errors: Array
 ) -> dict[str, Any]:
-    """The fields of the posterior that depend on every run. `errors` is a factor of the error covariance."""
+    """The fields of the posterior that depend on every run.
+
+    `errors` is a factor of the error covariance, and errors are correlated across points as `leader`'s are.
+    """
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(errors.T @ errors))
     turned = view.turned(axes)
     return {
@@ -160,8 +171,7 @@ def _on_error_axes(
         "remainder": reduction.remainder,
         "members": tuple(map(turned.coefficients_of, fitted)),
         "variances": np.maximum(variances, 0),
-        "shape": _leading_process(fitted[int(weights.argmax())])
-        or _leading_process(Separable().fit(view.training)),
+        "shape": _leading_process(leader) or _leading_process(Separable().fit(view.training)),
     }
 
 

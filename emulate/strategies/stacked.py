@@ -68,3 +68,18 @@ class StackedPosterior(Posterior):
     def _stretch(self, x: Array) -> Array:
         """What turns the standard deviation of `shape` into the blend's."""
         return np.sqrt(self.blended(x)[1] / (self.shape.mean_and_spread(x)[1] + 1e-300))
+
+
+@storable("guarded_posterior")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GuardedPosterior(StackedPosterior):
+    """For designs that folds cannot calibrate: the blended mean, with the errors of the process `shape`."""
+
+    rows: Array  # (n,) each training run's row in `shape`
+
+    def leave_one_out(self) -> Moments:
+        spread = self.shape.leave_one_out()[1].sum(axis=1) / self.shape.variances.sum()
+        return Moments(super().leave_one_out().mean, spread[self.rows, None] * self.variances)
+
+    def blended(self, x: Array) -> tuple[Array, Array]:
+        return self.latent_mean(x), self.shape.mean_and_spread(x)[1]

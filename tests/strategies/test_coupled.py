@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from emulate import GP, LMC, Convolution, Independent, InputError, Separable, Training
+from emulate.gp.coupled import objective
 
 STRATEGIES = {
     "lmc": LMC(orthogonal=False, gp=GP(nugget=1e-3)),
@@ -158,3 +159,15 @@ def test_what_cannot_be_fitted_is_refused():
     y[3:, 0] = np.nan
     with pytest.raises(InputError, match="only 3 runs"):
         Convolution().fit(Training(X, y))
+
+
+def test_a_large_search_thins_the_common_outputs_and_conditions_on_every_value(monkeypatch):
+    x, seen = np.random.default_rng(1).random((60, 2)), []
+    y = simulator(x)
+    y[8:, 0] = np.nan
+    monkeypatch.setattr(objective, "SEARCH_VALUES", 0)
+    monkeypatch.setattr(objective, "LEAST_SEARCH_RUNS", 20)
+    monkeypatch.setattr(objective, "minimise", lambda each, start, _: seen.append(each.y) or (start, 0))
+    posterior = Convolution().fit(Training(x, y))
+    assert np.isfinite(seen[-1]).sum(axis=0).tolist() == [8] + [20] * (y.shape[1] - 1)
+    assert np.isfinite(posterior.y).sum() == np.isfinite(y).sum()

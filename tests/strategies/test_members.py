@@ -65,3 +65,10 @@ def test_added_runs_refit_only_the_members_in_use(members):
         assert np.std(member.central(x[50:]) - y[50:]) < 0.5 * np.std(
             earlier["smooth"].central(x[50:]) - y[50:]
         )
+
+
+def test_repeated_runs_count_once_in_the_followers_too():
+    rows = np.r_[:50, :7]
+    twice = Family(("chained",)).fit(em.Training(X[rows], Y[rows]), 0, {})["chained"]
+    assert {len(process.x) for process in twice.processes} == {50}
+    assert len(twice.leave_one_out().mean) == 57

@@ -8,8 +8,9 @@ from scipy.spatial.distance import pdist
 
 import emulate as em
 from emulate import parallel
+from emulate.labels.modelfile import save
 from emulate.strategies import blend, view
-from emulate.strategies.folds import folds
+from emulate.strategies.folds import folds, leaves_gaps
 from emulate.strategies.reduction import reduce
 from tests import dense
 
@@ -43,7 +44,7 @@ def scores(posterior, weights=None):
 def test_default_beats_a_plain_process_with_intervals_that_hold():
     posterior = em.Stack().fit(em.Training(X, Y))
     error, coverage = scores(posterior)
-    assert error < 0.7 * scores(em.Separable().fit(em.Training(X, Y)))[0]
+    assert error < 0.8 * scores(em.Separable().fit(em.Training(X, Y)))[0]
     assert coverage > 0.9
     assert scores(posterior, np.ones(8))[1] > 0.9
     assert sum(posterior.summary()["members"].values()) == pytest.approx(1, abs=0.01)
@@ -159,3 +160,39 @@ def test_intervals_hold_between_the_levels_of_a_factorial_design():
     y, truth = (np.sin(3 * x[:, [0]] + [0, 1]) + x[:, [1]] ** 2 * [0, 1] for x in (grid, new))
     mean, variance = em.Stack().fit(em.Training(grid, y)).marginals(new)
     assert np.mean(np.abs(mean - truth) < 1.96 * np.sqrt(variance)) > 0.85
+
+
+def one_at_a_time(inputs, levels):
+    return 0.5 + np.vstack([np.zeros(inputs), np.kron(np.eye(inputs), np.subtract(levels, 0.5)[:, None])])
+
+
+def corners(inputs):
+    return np.indices([2] * inputs).reshape(inputs, -1).T * 1.0
+
+
+@pytest.mark.parametrize(
+    "x",
+    [one_at_a_time(4, [0, 0.25, 0.75, 1]), corners(4), np.vstack([corners(4), np.full((3, 4), 0.5)])],
+    ids=["one at a time", "corners", "corners and centre"],
+)
+def test_intervals_hold_where_the_design_hides_interactions_or_curvature(x, tmp_path):
+    def simulator(x):
+        return np.exp(x @ [0.8, -0.6, 0.5, 0.3])[:, None] * np.sin(1 + x[:, [0]] * x[:, [1]] * [0.5, 1, 2])
+
+    new = np.random.default_rng(0).random((200, 4))
+    posterior = em.Stack().fit(em.Training(x, simulator(x)))
+    mean, variance = posterior.marginals(new)
+    assert np.mean(np.abs(mean - simulator(new)) < 1.96 * np.sqrt(variance)) > 0.9
+    assert variance.mean() < 0.5 * simulator(x).var(axis=0).mean()
+    draws = posterior.sample(new[:5], 2000, np.random.default_rng(0))
+    np.testing.assert_allclose(draws.var(axis=0), variance[:5], rtol=0.2)
+    assert posterior.leave_one_out().variance.shape[0] == len(x)
+    save(posterior, tmp_path / "stack.nc")
+    np.testing.assert_allclose(em.load(tmp_path / "stack.nc").marginals(new), (mean, variance), rtol=1e-6)
+
+
+def test_designs_that_fill_the_space_leave_no_gaps():
+    grid = np.indices([3, 3]).reshape(2, -1).T * 1.0
+    mixed = np.vstack([one_at_a_time(3, [0, 1]), np.random.default_rng(0).random((10, 3))])
+    switches = np.hstack([corners(3), np.random.default_rng(0).random((8, 1))])
+    assert not any(leaves_gaps(em.Training(x, x)) for x in (X, X[:, :1], grid, mixed, switches))

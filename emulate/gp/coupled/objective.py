@@ -15,11 +15,20 @@ from emulate.gp.settings import GP
 
 # Makes the likelihood about as steep in the loadings as in the log lengths.
 STEP = 0.2
+# The search, whose cost grows as the cube of the values, sees at most this many, or else this many runs.
+SEARCH_VALUES, LEAST_SEARCH_RUNS = 1200, 200
 
 
 def fit_coupling(gp: GP, start: Coupling, x: Array, y: Array) -> Coupling:
     """Fit every source's loadings and hyperparameters together. Noise that starts at zero stays there."""
-    objective = CoupledObjective(gp, start, x, y)
+    # Each output keeps its first values in one order of the runs, so a rarely observed output keeps them all.
+    order = np.random.default_rng(0).permutation(len(x))
+    rank = np.cumsum(np.isfinite(y[order]), axis=0)[np.argsort(order)]
+    thinned = np.where(rank <= max(SEARCH_VALUES // y.shape[1], LEAST_SEARCH_RUNS), y, np.nan)
+    rows = np.isfinite(thinned).any(axis=1)
+    objective = CoupledObjective(gp, start, x[rows], thinned[rows])
+    if not objective.is_determined():
+        objective = CoupledObjective(gp, start, x, y)
     return objective.coupling(minimise(objective, objective.start(), objective.bounds())[0])
 
 
@@ -57,6 +66,11 @@ class CoupledObjective:
             for (source, parameters), part, rows in zip(self._sources, own, loadings, strict=True)
         )
         return Coupling(tuple(sources), noise)
+
+    def is_determined(self) -> bool:
+        """Whether the values tell the mean's terms apart, which a subset without a rare category may not."""
+        terms = self._terms[observed_values(self.y)[0]]
+        return not terms.size or bool(np.linalg.matrix_rank(terms) == terms.shape[1])
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
         coupling, own = self.coupling(vector), np.split(vector, self._edges)
