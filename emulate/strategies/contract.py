@@ -22,7 +22,7 @@ from emulate.state import storable
 # Points (m, p) to the values (draws, m, ...) of the same functions, whichever points come together.
 Functions = Callable[[Array], Array]
 
-POINTS_PER_BLOCK = 1024
+POINTS_PER_BLOCK = 2048
 VALUES_PER_BLOCK = 2**21
 
 
