@@ -15,7 +15,7 @@ def average_information(model: Model, at: Coordinates, terms: Array, y: Array, w
     """The mean of the observed and the expected information, for the geometry and then the log nugget.
 
     For one column with α = K⁻¹y scaled to unit variance, that is ½ (∂K α)ᵀ K⁻¹ (∂K α), less the part
-    that the unknown variance absorbs (Gilmour, Thompson and Cullis). It needs no second derivatives.
+    that the unknown variance absorbs. It needs no second derivatives.
     """
     features, amplitude, pullback = model.geometry.with_pullback(at)
     runs, width = at.unit.shape
