@@ -80,7 +80,9 @@ def measure_fit(path):
         process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(True)]))
+                # Until it starts its own program, a forked child reports its parent's memory.
+                workers = [one for one in process.children(True) if one.cmdline() != process.cmdline()]
+                peak = max(peak, sum(one.memory_info().rss for one in [process, *workers]))
             time.sleep(0.02)
     if process.returncode:
         raise SystemExit("emulate fit failed")

@@ -1,11 +1,13 @@
 """The candidates of a stack: strategies that are fitted alone, and the default family."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
 
+from emulate.arrays import Array
 from emulate.gp.fitting import AFFORDABLE_RUNS, SEARCH_RUNS
 from emulate.gp.model import Model
 from emulate.gp.settings import GP
@@ -14,7 +16,10 @@ from emulate.strategies.contract import Posterior, Strategy, Training
 from emulate.strategies.latent import LatentPosterior, fit_latents, least_dof, pooled
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
-from emulate.strategies.splits import Parts, bands, regions, whole
+from emulate.strategies.splits import Parts, bands, regions
+
+# One at a time, since a member with a basis for each part of a field is large.
+Fitted = Iterator[tuple[str, Posterior]]
 
 
 class Members(Protocol):
@@ -23,7 +28,7 @@ class Members(Protocol):
     @property
     def names(self) -> tuple[str, ...]: ...
 
-    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> dict[str, Posterior]:
+    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> Fitted:
         """Each candidate by name; or only those in `previous`, if it has any, continued from there."""
 
 
@@ -38,8 +43,8 @@ class Single:
     def names(self) -> tuple[str, ...]:
         return (self.name,)
 
-    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> dict[str, Posterior]:
-        return {self.name: self.strategy.fit(training, seed, previous.get(self.name))}
+    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> Fitted:
+        yield self.name, self.strategy.fit(training, seed, previous.get(self.name))
 
 
 AXIAL = GP(ripples=True, amplitude=True)
@@ -68,13 +73,13 @@ class Family:
 
     names: tuple[str, ...]
 
-    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> dict[str, Posterior]:
+    def fit(self, training: Training, seed: int, previous: Mapping[str, Posterior]) -> Fitted:
         wanted = [name for name in self.names if name in previous or not previous]
         reduction = reduce(training)
         if not len(reduction.basis):
-            return dict.fromkeys(wanted, Separable().fit(training))
+            return zip(wanted, repeat(Separable().fit(training)))
         fits = _Fits(training, reduction, seed, previous)
-        return {name: fits.member(name) for name in wanted}
+        return ((name, fits.member(name)) for name in wanted)
 
 
 @dataclass(frozen=True)
@@ -88,18 +93,18 @@ class _Fits:
     done: dict[str, LatentPosterior] = field(default_factory=dict)
 
     def member(self, name: str) -> LatentPosterior:
-        if name not in self.done:
-            self.done[name] = self._chained() if name == "chained" else self._unchained(name)
-        return self.done[name]
-
-    def _unchained(self, name: str) -> LatentPosterior:
+        if name == "chained":
+            return self._chained()
         if name in SPLIT:
             split, tether = SPLIT[name]
             return self._tethered(split(self.reduction, self.seed), tether)
-        gp, parent = POOLED[name]
-        earlier = self.previous.get(name)
-        start = self._model(parent) if parent and earlier is None else None
-        return self._posterior(gp, whole(self.reduction), previous=earlier, start=start)
+        if name not in self.done:
+            gp, parent = POOLED[name]
+            earlier = self.previous.get(name)
+            start = self._model(parent) if parent and earlier is None else None
+            everything, basis = [self.reduction.coefficients], self.reduction.basis
+            self.done[name] = self._posterior(gp, everything, basis, previous=earlier, start=start)
+        return self.done[name]
 
     def _chained(self) -> LatentPosterior:
         """The leading bands, and then regions of what they leave, with those bands as further inputs."""
@@ -121,17 +126,19 @@ class _Fits:
         return ChainedPosterior(**vars(leading) | both, leaders=LEADERS)
 
     def _tethered(self, parts: Parts, name: str) -> LatentPosterior:
-        return self._posterior(POOLED[name][0], parts, previous=None, tether=self._model(name))
+        latents, loadings = zip(*parts, strict=True)
+        basis = np.vstack(loadings) @ self.reduction.basis
+        return self._posterior(POOLED[name][0], latents, basis, previous=None, tether=self._model(name))
 
     def _model(self, name: str) -> Model:
         return self.member(name).processes[0].model
 
-    def _posterior(self, gp: GP, parts: Parts, **starts: Any) -> LatentPosterior:
-        groups = [pooled(latents, latents.var(axis=0)) for latents, _ in parts]
+    def _posterior(self, gp: GP, parts: Sequence[Array], basis: Array, **starts: Any) -> LatentPosterior:
+        groups = [pooled(latents, latents.var(axis=0)) for latents in parts]
         processes, rows = fit_latents(gp, self.training, groups, self.seed, **starts)
         return LatentPosterior(
             offset=self.reduction.offset,
-            basis=np.vstack([loadings for _, loadings in parts]) @ self.reduction.basis,
+            basis=basis,
             remainder=self.reduction.remainder,
             dof=least_dof(processes),
             processes=processes,

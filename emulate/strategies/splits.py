@@ -24,11 +24,6 @@ LEAST_VARIANCE = 1e-12
 Parts = list[tuple[Array, Array]]
 
 
-def whole(reduction: Reduction) -> Parts:
-    """Everything in one part."""
-    return [(reduction.coefficients, np.eye(len(reduction.basis)))]
-
-
 def bands(reduction: Reduction, seed: int) -> Parts:
     """Each leading principal component, and ever wider bands of the later ones."""
     rank = len(reduction.basis)

@@ -4,7 +4,6 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from operator import methodcaller
 from typing import Any, cast
 
 import numpy as np
@@ -26,7 +25,7 @@ from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
 from emulate.strategies.stacked import GuardedPosterior, StackedPosterior
-from emulate.strategies.view import View
+from emulate.strategies.view import View, mapped
 
 # With fewer runs outside a fold, there is too little to fit or to choose between.
 LEAST_RUNS = 6
@@ -149,7 +148,7 @@ def _extend(
     earlier = {previous.names[i]: member for i, member in zip(previous.chosen, previous.members, strict=True)}
     needed = [each for each in members if earlier.keys() & each.names]
     seconds = len(earlier) * fit_seconds(len(view.training.x))
-    refit = methodcaller("fit", view.training, seed, earlier)
+    refit = partial(_fit_all, view, seed, earlier)
     fitted = ChainMap(*map_tasks(refit, needed, description="Fitting", seconds=seconds))
     refitted = [fitted[name] for name in earlier]
     leader = refitted[previous.weights.argmax()]
@@ -164,12 +163,11 @@ def _on_error_axes(
     `errors` is a factor of the error covariance, and errors are correlated across points as `leader`'s are.
     """
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(errors.T @ errors))
-    turned = view.turned(axes)
     return {
         "offset": reduction.offset,
         "basis": reduction.spend_basis(axes.T),
         "remainder": reduction.remainder,
-        "members": tuple(map(turned.coefficients_of, fitted)),
+        "members": tuple(mapped(member, axes) for member in fitted),
         "variances": np.maximum(variances, 0),
         "shape": _leading_process(leader) or _leading_process(Separable().fit(view.training)),
     }
@@ -195,10 +193,14 @@ def _fit(view: View, probes: Array, seed: int, task: tuple[Members, Array | None
     members, rows = task
     training = view.training
     if rows is None:
-        return members.fit(training, seed, {})
+        return _fit_all(view, seed, {}, members)
     fitted = members.fit(training.subset(np.delete(np.arange(len(training.x)), rows)), seed, {})
     points = (training.x[rows[:MOST_HELD_OUT]], probes)
-    return {name: list(map(view.coefficients_of(each).overall, points)) for name, each in fitted.items()}
+    return {name: list(map(view.coefficients_of(each).overall, points)) for name, each in fitted}
+
+
+def _fit_all(view: View, seed: int, earlier: dict[str, Posterior], members: Members) -> dict[str, Posterior]:
+    return {name: view.coefficients_of(each) for name, each in members.fit(view.training, seed, earlier)}
 
 
 def _joined(parts: list[Moments]) -> Moments:

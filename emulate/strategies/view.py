@@ -40,17 +40,18 @@ class View:
         inner = Training(training.x, reduction.coefficients @ embedding, training.levels)
         return cls(inner, np.zeros(embedding.shape[1]), embedding.T)
 
-    def turned(self, axes: Array) -> "View":
-        """The same, with the coefficients rotated."""
-        return replace(self, projection=self.projection @ axes)
-
     def coefficients_of(self, member: Posterior) -> Posterior:
         """A member's posterior for the coefficients."""
         if not member.gaussian:
             raise InputError("A stack's members must predict Gaussian outputs. Fit this strategy on its own.")
-        return replace(
-            member,
-            offset=(member.offset - self.offset) @ self.projection,
-            basis=dense(member.basis @ self.projection),
-            remainder=member.remainder @ self.projection,
-        )
+        return mapped(replace(member, offset=member.offset - self.offset), self.projection)
+
+
+def mapped(member: Posterior, matrix: Array) -> Posterior:
+    """The posterior of `outputs @ matrix`."""
+    return replace(
+        member,
+        offset=member.offset @ matrix,
+        basis=dense(member.basis @ matrix),
+        remainder=member.remainder @ matrix,
+    )

@@ -66,7 +66,7 @@ class Member(em.Strategy):
     name: str = "axial"
 
     def fit(self, training, seed=0, previous=None):
-        return Family((self.name,)).fit(training, seed, {})[self.name]
+        return dict(Family((self.name,)).fit(training, seed, {}))[self.name]
 
 
 STRATEGIES = [

@@ -19,7 +19,7 @@ NEW, TRUTH = front(300, 1)
 
 @pytest.fixture(scope="module")
 def members():
-    return default_members(len(X), 49)[0].fit(em.Training(X, Y), 0, {})
+    return dict(default_members(len(X), 49)[0].fit(em.Training(X, Y), 0, {}))
 
 
 def test_leading_components_as_inputs_help_with_a_moving_edge(members):
@@ -52,14 +52,14 @@ def test_chained_leave_one_out_matches_dense_fits_without_the_run(members, run):
 
 
 def test_a_member_is_the_same_whichever_others_are_fitted(members):
-    alone = Family(("regions",)).fit(em.Training(X, Y), 0, {})["regions"]
+    alone = dict(Family(("regions",)).fit(em.Training(X, Y), 0, {}))["regions"]
     np.testing.assert_array_equal(alone.central(NEW), members["regions"].central(NEW))
 
 
 def test_added_runs_refit_only_the_members_in_use(members):
     x, y = front(60, 0)
     earlier = {name: members[name] for name in ("chained", "smooth")}
-    later = default_members(len(x), 59)[0].fit(em.Training(x, y), 0, earlier)
+    later = dict(default_members(len(x), 59)[0].fit(em.Training(x, y), 0, earlier))
     assert later.keys() == earlier.keys()
     for member in later.values():
         assert np.std(member.central(x[50:]) - y[50:]) < 0.5 * np.std(
@@ -69,6 +69,6 @@ def test_added_runs_refit_only_the_members_in_use(members):
 
 def test_repeated_runs_count_once_in_the_followers_too():
     rows = np.r_[:50, :7]
-    twice = Family(("chained",)).fit(em.Training(X[rows], Y[rows]), 0, {})["chained"]
+    twice = dict(Family(("chained",)).fit(em.Training(X[rows], Y[rows]), 0, {}))["chained"]
     assert {len(process.x) for process in twice.processes} == {50}
     assert len(twice.leave_one_out().mean) == 57
