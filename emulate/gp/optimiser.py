@@ -31,13 +31,15 @@ def minimise(
     tolerance: float = 0.05,
     iterations: int = 300,
     curvature: Callable[[Array], Array] | None = None,
+    lead_in: int = 0,
 ) -> tuple[Array, float]:
     """The best point that L-BFGS-B finds, and its value, which is infinite if no point could be evaluated.
 
     `objective` returns a value and its gradient, and may raise `LinAlgError` at hopeless points. The
     search ends once a few iterations together gain less than `tolerance`: a small fraction of a unit
     of log likelihood changes no prediction. `steps` are natural units for the coordinates.
-    `curvature` gives a rough second derivative, with which the search needs far fewer iterations.
+    `curvature` gives a rough second derivative, with which the search needs far fewer iterations. The first
+    `lead_in` iterations do without it: far from the mode, its long steps can end in a worse basin.
     """
     limits = np.reshape([(-np.inf, np.inf)] * len(start) if bounds is None else bounds, (-1, 2)).T
     # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise every temporary
@@ -46,6 +48,8 @@ def minimise(
     descent = _Descent(objective, np.clip(start, *limits), limits, steps * np.ones(len(start)), tolerance)
     if len(start) and np.isfinite(descent.lowest):
         if curvature is not None:
+            if lead_in:
+                descent.plain(lead_in)
             with suppress(np.linalg.LinAlgError):
                 while (done := len(descent.history) - 1) < iterations:
                     if not descent.guided(curvature(descent.best), min(FIRST_LEG + done, iterations - done)):

@@ -1,6 +1,7 @@
 """Finding the mode of the hyperparameters."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from emulate.parallel import map_tasks
 
 # Typical distances between runs, in lengths, and nuggets, from which a search may start.
 STARTS = ((0.5, 1e-4), (1.2, 0.1), (4.0, 1e-3))
+# From such a start, this many plain iterations come before those that a curvature guides.
+LEAD_IN = 3
 # A search ends when it gains less than this times √(runs / parameters) for each column. The log density's own
 # sampling noise grows as √runs, and a search in many parameters has more left to gain when it slows down.
 TOLERANCE = 0.17
@@ -46,7 +49,7 @@ def search(objective: Objective, seed: int) -> Model:
 
     plain = sorted((start(*values) for values in STARTS), key=height)
     scattered = [start(*STARTS[i % len(STARTS)], rng.normal(size=width)) for i in range(gp.restarts)]
-    found = map_tasks(descend, [plain.pop(0), *scattered])
+    found = map_tasks(partial(descend, lead_in=LEAD_IN), [plain.pop(0), *scattered])
     model, lowest = min(found, key=lambda each: each[1])
     for _ in range(width):
         if (unexplained := _unexplained(model, objective)) < POOR_FIT:
@@ -56,7 +59,7 @@ def search(objective: Objective, seed: int) -> Model:
         heights = [height(each) for each in starts]
         if min(heights) > lowest + PROMISING:
             break
-        other, value = descend(starts[np.argmin(heights)])
+        other, value = descend(starts[np.argmin(heights)], lead_in=LEAD_IN)
         if value > lowest - 1:
             break
         model, lowest = other, value
@@ -81,7 +84,7 @@ def resume(objective: Objective) -> Model:
     return descend(replace(objective, template=model))[0]
 
 
-def descend(objective: Objective, guided: bool = True) -> tuple[Model, float]:
+def descend(objective: Objective, guided: bool = True, lead_in: int = 0) -> tuple[Model, float]:
     """The mode nearest to the objective's template, and the objective's value there."""
     start = objective.vector(objective.template)
     curved = objective.template.geometry.curves.size
@@ -94,6 +97,7 @@ def descend(objective: Objective, guided: bool = True) -> tuple[Model, float]:
             tolerance=TOLERANCE * np.sqrt(len(objective.x) / max(len(start), 1)) * objective.weights.sum(),
             iterations=TETHERED_ITERATIONS if objective.tethered else CURVED_ITERATIONS if curved else 300,
             curvature=objective.curvature if guided and len(start) <= MOST_GUIDED else None,
+            lead_in=lead_in,
         )
     return objective.model(vector), value
 

@@ -33,6 +33,17 @@ def test_a_curvature_saves_most_of_the_evaluations():
     assert guided.calls < plain.calls / 5
 
 
+def test_a_lead_in_takes_its_steps_before_any_curvature_is_asked_for():
+    bowl, asked = Bowl(0), []
+
+    def curvature(point):
+        asked.append(point)
+        return bowl.curvature(point)
+
+    assert minimise(bowl, np.zeros(12), tolerance=1e-3, curvature=curvature, lead_in=3)[1] < 1e-3
+    np.testing.assert_array_equal(asked[0], minimise(bowl, np.zeros(12), iterations=3)[0])
+
+
 @given(seed=st.integers(0, 1000), guided=st.booleans())
 def test_the_least_value_within_bounds_is_found(seed, guided):
     bowl = Bowl(seed, size=4, stiffest=30)
