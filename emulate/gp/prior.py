@@ -10,7 +10,7 @@ from emulate.gp.geometry import Geometry
 ROBUST_POWER = 0.2
 # Standard deviations of normal priors around zero, which is the plain geometry.
 SPREADS = {"log_rates": np.inf, "bends": 1.5, "ripples": 0.2, "directions": 1.5, "curves": 0.7, "growth": 0.7}
-# Beyond this many inputs, the prior variance of directions and curves is shared out among them.
+# Beyond this many inputs, the prior spread of all but the lengths and bends is shared out among them.
 FEW_INPUTS = 10
 # With fewer runs than this for each input, fits are held ever closer to equal lengths and a plain geometry.
 ENOUGH_RUNS = 6
@@ -39,12 +39,8 @@ class Prior:
             np.diff(np.sort(unit[:, : len(geometry.bends)], axis=0), axis=0), axis=0
         )
         resolved = np.clip((levels - 2) / (min(ENOUGH_LEVELS, runs) - 2), 0.2, 1)
-        shares = {
-            "directions": crowding,
-            "curves": crowding,
-            "bends": resolved,
-            "ripples": resolved[:, None] ** 4,
-        }
+        shares = dict.fromkeys(("directions", "curves", "growth"), np.array(crowding))
+        shares |= {"bends": resolved, "ripples": crowding * resolved[:, None] ** 4}
         spreads = geometry.filled({part: spread * shares.get(part, 1) for part, spread in SPREADS.items()})
         evidence = runs / min(max(width, 1), FEW_INPUTS)
         spreads *= min(1, evidence / ENOUGH_RUNS)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emulate.arrays import Array
+from emulate.gp.geometry import RIPPLES
 from emulate.gp.kernels import KERNELS
 from emulate.gp.model import Model
 from emulate.gp.objective import Objective
@@ -67,7 +68,7 @@ def search(objective: Objective, seed: int) -> Model:
 
 
 def resume(objective: Objective) -> Model:
-    """The mode near the template, which may be a fit with another kernel, or with no directions or curves."""
+    """The mode near the template, which may have another kernel, or fewer parts of the geometry."""
     gp, model = objective.gp, objective.template
     width = len(model.geometry.log_rates)
     if model.kernel_name != gp.kernel:
@@ -75,6 +76,11 @@ def resume(objective: Objective) -> Model:
         shift = 0.5 if KERNELS[gp.kernel].smoothness > model.kernel.smoothness else -0.5
         geometry = replace(model.geometry, log_rates=model.geometry.log_rates + shift)
         model = replace(model, kernel_name=gp.kernel, geometry=geometry, nugget=max(model.nugget, 1e-5))
+    if gp.ripples and not model.geometry.ripples.size:
+        ripples = np.zeros((len(model.geometry.bends), RIPPLES))
+        model = replace(model, geometry=replace(model.geometry, ripples=ripples))
+    if gp.amplitude and not model.geometry.growth.size:
+        model = replace(model, geometry=replace(model.geometry, growth=np.zeros(width)))
     if gp.directions and width > 1 and not model.geometry.directions.size:
         model = with_directions(replace(objective, template=model))
         if gp.curved:

@@ -57,7 +57,8 @@ POOLED = {
     "creased": (CREASED, "oblique"),
     "oblique": (OBLIQUE, "axial"),
     "smooth": (replace(AXIAL, kernel="squared_exponential"), None),
-    "axial": (AXIAL, None),
+    "axial": (AXIAL, "plain"),
+    "plain": (GP(), None),
 }
 # Members with a kernel for each part. A part alone has too few runs for a flexible geometry, so it is
 # tethered to a pooled member, which lends it what the other parts show.

@@ -120,7 +120,8 @@ def test_priors_keep_a_flexible_geometry_from_overfitting_many_idle_inputs():
         return np.sin(4 * x[:, 0]) + x[:, 1] + 0.1 * np.random.default_rng(1).standard_normal(len(x))
 
     flexible = GP(ripples=True, directions=3, amplitude=True)
-    assert held_out_error(flexible, function, 80, 25) < 1.25 * held_out_error(GP(), function, 80, 25)
+    errors = [[held_out_error(gp, function, 80, 25, seed) for seed in range(6)] for gp in (flexible, GP())]
+    assert np.mean(errors[0]) < 1.25 * np.mean(errors[1])
 
 
 def test_categories_have_no_order():

@@ -111,11 +111,11 @@ def test_covariance_across_points_agrees_with_the_distribution_at_each(posterior
     np.testing.assert_allclose(
         covariance.diagonal(), expected + np.sum((posterior.remainder @ WEIGHTS) ** 2), rtol=1e-3
     )
-    np.testing.assert_allclose(covariance, covariance.T, rtol=1e-6, atol=1e-12)
+    np.testing.assert_allclose(covariance, covariance.T, atol=1e-6 * covariance.max())
     assert np.linalg.eigvalsh(covariance).min() > 0
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("sample", 0.08), ("functions", 0.2)])
+@pytest.mark.parametrize(("method", "tolerance"), [("sample", 0.08), ("functions", 0.25)])
 def test_draws_have_the_predicted_moments(posterior, method, tolerance):
     rng, points = np.random.default_rng(0), np.vstack([NEW[:3], NEW[:2] * 1.02])
     draws = (

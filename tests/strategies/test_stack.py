@@ -42,9 +42,12 @@ def scores(posterior, weights=None):
 
 
 def test_default_beats_a_plain_process_with_intervals_that_hold():
-    posterior = em.Stack().fit(em.Training(X, Y))
-    error, coverage = scores(posterior)
-    assert error < 0.8 * scores(em.Separable().fit(em.Training(X, Y)))[0]
+    # One design may favour either by chance.
+    designs = [em.Training(*dense.runs(40, seed, outputs=8)) for seed in (2, 3, 0)]
+    fits = [[strategy.fit(each) for each in designs] for strategy in (em.Stack(), em.Separable())]
+    (error, coverage), (plain_error, _) = np.mean([list(map(scores, each)) for each in fits], axis=1)
+    posterior = fits[0][-1]
+    assert error < 0.7 * plain_error
     assert coverage > 0.9
     assert scores(posterior, np.ones(8))[1] > 0.9
     assert sum(posterior.summary()["members"].values()) == pytest.approx(1, abs=0.01)
