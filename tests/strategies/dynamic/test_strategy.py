@@ -66,7 +66,7 @@ def test_predictions_repeat_whatever_the_batch_and_workers(emulator):
         xr.testing.assert_identical(emulator.predict(NEW, forcing=push).std, p.std)
     alone = emulator.predict(NEW[2:].reset_index(drop=True), forcing=push, chunks=1)
     # Errors this small are near the round-off of single precision.
-    xr.testing.assert_allclose(alone.std.isel(run=0), p.std.isel(run=2), rtol=0.1, atol=2e-5)
+    xr.testing.assert_allclose(alone.std.isel(run=0), p.std.isel(run=2), rtol=0.1, atol=5e-6)
 
 
 def test_every_form_of_forcing_gives_the_same(emulator):
