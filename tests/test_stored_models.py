@@ -9,6 +9,7 @@ import emulate as em
 from tests.fixtures.make_models import FOLDER, KINDS, predictions
 
 
+@pytest.mark.filterwarnings("ignore:The runs try only the two ends")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_model_predicts_as_it_did(kind):
     expected = json.loads((FOLDER / f"{kind}.json").read_text(encoding="utf-8"))

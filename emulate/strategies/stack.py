@@ -25,6 +25,7 @@ from emulate.strategies.names import resolve
 from emulate.strategies.reduction import Reduction, reduce
 from emulate.strategies.separable import Separable
 from emulate.strategies.stacked import GuardedPosterior, StackedPosterior
+from emulate.strategies.unseen_curves import BowedPosterior, with_bows
 from emulate.strategies.view import View, mapped
 
 # With fewer runs outside a fold, there is too little to fit or to choose between.
@@ -68,13 +69,17 @@ class Stack(Strategy):
             if not len(reduction.basis) or min(left, default=0) < LEAST_RUNS:
                 return self._uncalibrated(runs).fit(training, seed)
             view = View.of(training, reduction, seed)
+            if isinstance(previous, BowedPosterior):
+                previous = previous.without_bows()
             if (
                 type(previous) is StackedPosterior
                 and previous.names == _names(members)
                 and runs <= REUSE_GROWTH * previous.calibration_runs
             ):
-                return _extend(previous, members, view, reduction, seed)
-            return _stack(members, view, reduction, held_out, seed, runs)
+                posterior = _extend(previous, members, view, reduction, seed)
+            else:
+                posterior = _stack(members, view, reduction, held_out, seed, runs)
+            return posterior if isinstance(posterior, GuardedPosterior) else with_bows(posterior, training)
 
     def _held_out(self, training: Training, seed: int) -> list[Array]:
         parts = level_folds(training, self.folds, seed) or folds(training, self.folds, seed)
