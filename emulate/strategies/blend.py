@@ -14,7 +14,9 @@ from emulate.strategies.contract import Moments
 # Pulls the weights a little towards equal, since errors on a few hundred runs are a noisy guide.
 RIDGE = 0.03
 # A member with less weight than this is not worth its time in every prediction.
-LEAST_WEIGHT = 0.04
+LEAST_WEIGHT = 0.07
+# No run has more say in the weights than the one at this quantile of error, or a few runs would set them.
+MOST_SAY = 0.75
 # Where members disagree, errors are larger than any of them expects.
 DISAGREEMENT = 2.0
 # Real errors vary less from point to point than a Gaussian process expects.
@@ -35,8 +37,10 @@ def blend(weights: Array, members: Sequence[Moments]) -> tuple[Array, Array]:
 
 
 def best_weights(errors: Array) -> Array:
-    """The convex weights under which errors (j, m, r) have the least sum of squares."""
-    flat = errors.reshape(len(errors), -1)
+    """The convex weights under which errors (j, m, r) have the least capped sum of squares."""
+    sizes = np.einsum("jmr,jmr->m", errors, errors) + 1e-300
+    say = np.minimum(sizes, np.quantile(sizes, MOST_SAY)) / sizes
+    flat = (errors * np.sqrt(say)[:, None]).reshape(len(errors), -1)
     gram = flat @ flat.T
     gram += np.diag(RIDGE * gram.diagonal() + 1e-60)
     root = np.linalg.cholesky(gram / gram.diagonal().min()).T

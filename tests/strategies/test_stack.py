@@ -85,7 +85,15 @@ def test_weights_solve_the_constrained_least_squares_problem(monkeypatch):
         tol=1e-12,
     )
     monkeypatch.setattr(blend, "LEAST_WEIGHT", 0)
+    monkeypatch.setattr(blend, "MOST_SAY", 1)
     np.testing.assert_allclose(blend.best_weights(errors), expected.x, atol=1e-4)
+
+
+def test_one_extreme_run_does_not_set_the_weights():
+    errors = np.random.default_rng(0).standard_normal((2, 100, 3)) * np.array([1, 2])[:, None, None]
+    errors[:, 0] = [[300], [100]]
+    # For independent errors, the best weights are in inverse proportion to the variances.
+    np.testing.assert_allclose(blend.best_weights(errors), [0.8, 0.2], atol=0.08)
 
 
 def test_a_large_field_is_embedded_without_loss(monkeypatch):
