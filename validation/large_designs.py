@@ -39,8 +39,8 @@ def last_year(split):
     peer(slice(100))  # compiles it
     mean, seconds = timed(peer, slice(None))
     nrmse = np.sqrt(np.mean((mean - split.y_test[:, -1:]) ** 2)) / split.y_test[:, -1].std()
-    shares = np.round(np.array(ours) / seconds, 2)
-    print(f"Last year, dgpsi: NRMSE {nrmse:.5f} in {seconds:.1f} s. Ours take {shares} of that.")
+    print(f"Last year, dgpsi: NRMSE {nrmse:.5f} in {seconds:.1f} s")
+    print(f"Separable takes {ours[0] / seconds:.2f} of that time, and the default {ours[1] / seconds:.2f}")
 
 
 def all_years(split):
