@@ -12,6 +12,8 @@ from emulate.state import storable
 
 # Differences below this share of a value's size are round-off.
 ROUND_OFF = 1e-13
+# A value within this share of the range from one of its ends counts as that end.
+ENDS = 1e-3
 LOGARITHMIC_RATIO = 20
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from emulate.arrays import Array
 from emulate.errors import InputError, warn
+from emulate.gp.scaling import ENDS
 from emulate.labels.containers import RUN_NAMES, indexed_by_id, is_default, variable_names
 from emulate.labels.messages import listing
 from emulate.labels.tables import as_table
@@ -17,8 +18,6 @@ from emulate.state import storable
 
 # Inputs that passed through single precision may leave their range by this much of their size.
 ROUND_OFF = 2e-7
-# A value within this share of the range from one of its ends counts as that end.
-ENDS = 1e-3
 
 
 @storable("inputs")

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from emulate.arrays import Array, spread_rows
-from emulate.gp.scaling import Cube
+from emulate.gp.scaling import ENDS, Cube
 from emulate.state import storable
 from emulate.strategies.contract import Functions, Moments, Posterior, Training
+from emulate.strategies.latent import side_by_side
 
 # An input has two values if this share of its range holds no run.
-EMPTY_SHARE = 0.998
+EMPTY_SHARE = 1 - 2 * ENDS
 EFFECT_RUNS = 64
 EFFECT_PATTERNS = 3
 
@@ -39,7 +40,8 @@ class BowedPosterior(Posterior):
         return replace(self.straight, offset=self.offset, basis=basis, remainder=self.remainder)
 
     def latent(self, x: Array) -> Moments:
-        return _beside(self.straight.latent(x), self._bows(x))
+        bows = self._bows(x)
+        return side_by_side([self.straight.latent(x), (0 * bows, bows**2)], len(x))
 
     def latent_mean(self, x: Array) -> Array:
         return np.pad(self.straight.latent_mean(x), [(0, 0), (0, len(self.inputs))])
@@ -58,7 +60,8 @@ class BowedPosterior(Posterior):
 
     def leave_one_out(self) -> Moments:
         straight = self.straight.leave_one_out()
-        return _beside(straight, np.zeros((len(straight.mean), len(self.inputs))))
+        none = np.zeros((len(straight.mean), len(self.inputs)))
+        return side_by_side([straight, (none, none)], len(none))
 
     def summary(self) -> dict[str, Any]:
         return self.straight.summary()
@@ -102,7 +105,3 @@ def _effects(posterior: Posterior, x: Array, number: int, ends: Array) -> Array:
     low, high = (posterior.latent_mean(np.where(moved, end, points)) for end in ends)
     _, sizes, patterns = np.linalg.svd((high - low) / np.sqrt(len(points)), full_matrices=False)
     return (sizes[:, None] * patterns)[:EFFECT_PATTERNS]
-
-
-def _beside(straight: Moments, bows: Array) -> Moments:
-    return Moments(np.hstack([straight.mean, 0 * bows]), np.hstack([straight.variance, bows**2]))
