@@ -120,7 +120,7 @@ class InputLayout:
         if untried.any() and (untried := untried & between(matrix)).any():
             warn(
                 f"The runs try only the two ends of {self._described(untried)}. Predictions between them "
-                "cannot know of a peak or a dip there, so their error bars may be too narrow. Add runs there."
+                "cannot know of any curvature, so their error bars may be far too narrow. Add runs there."
             )
 
     def summary(self) -> dict[str, Any]:
